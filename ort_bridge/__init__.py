@@ -1,0 +1,1 @@
+"""The contract between ort-core and its execution providers, and the SDK to write one."""

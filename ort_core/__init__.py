@@ -1,0 +1,1 @@
+"""An ONNX inference runtime with onnxruntime's Python API."""
