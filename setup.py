@@ -2,8 +2,11 @@
 
 import os
 import runpy
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
-from setuptools import find_packages, setup
+from setuptools import Extension, find_packages, setup
+from setuptools.command.build_ext import build_ext
 
 WARNINGS = ["-Wall", "-Wextra", *(["-Werror"] if os.environ.get("ORT_WERROR") else [])]
 COMMON_FLAGS = [
@@ -12,6 +15,55 @@ COMMON_FLAGS = [
     f"-ffile-prefix-map={os.getcwd()}=.",
     *WARNINGS,
 ]
+
+
+class BuildObjects(build_ext):
+    """Compiles in parallel, and only what has changed.
+
+    An extension's `variants` maps a source to `{name: flags}`, to compile it once for each name.
+    """
+
+    def build_extension(self, ext: Extension) -> None:
+        variants = getattr(ext, "variants", {})
+        jobs = [
+            (source, name, flags)
+            for source in ext.sources
+            for name, flags in variants.get(source, {"once": []}).items()
+        ]
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            objects = list(pool.map(lambda job: self.compile_object(ext, *job), jobs))
+        self.compiler.link_shared_object(
+            objects,
+            self.get_ext_fullpath(ext.name),
+            libraries=ext.libraries,
+            extra_postargs=ext.extra_link_args,
+        )
+
+    def compile_object(self, ext: Extension, source: str, variant: str, flags: list[str]) -> str:
+        folder = os.path.join(self.build_temp, variant)
+        (target,) = self.compiler.object_filenames([source], output_dir=folder)
+        # -MMD lists the headers that were read in a .d file beside the object.
+        flags = [*ext.extra_compile_args, *flags, "-MMD"]
+        command = repr([self.compiler.compiler_so, ext.define_macros, flags])
+        stamp = Path(target).with_suffix(".command")
+        if self.force or not is_current(stamp, command):
+            stamp.unlink(missing_ok=True)
+            self.compiler.compile(
+                [source], folder, ext.define_macros, ext.include_dirs, extra_postargs=flags
+            )
+            stamp.write_text(command)
+        return str(target)
+
+
+def is_current(stamp: Path, command: str) -> bool:
+    """Whether an object was compiled by this command, since its sources last changed."""
+    try:
+        read = stamp.with_suffix(".d").read_text().replace("\\\n", " ").split()[1:]
+        newest = max(os.path.getmtime(path) for path in read)
+        return stamp.read_text() == command and stamp.with_suffix(".o").stat().st_mtime > newest
+    except OSError:
+        return False
+
 
 extensions = []
 for recipe in ("ort_bridge/native/recipe.py", "plugins/cpu/recipe.py"):
@@ -29,5 +81,6 @@ setup(
     package_data={"": ["py.typed", "*.pyi", "*.toml", "*.lock", "include/*.h"]},
     include_package_data=False,
     ext_modules=extensions,
+    cmdclass={"build_ext": BuildObjects},
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

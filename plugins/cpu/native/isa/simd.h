@@ -1,0 +1,193 @@
+/* Vectors of float and int32 lanes, as wide as the instruction set being compiled for.
+ *
+ * These are GCC's vector extensions, so + - * / & | << and comparisons work lane by lane. A
+ * comparison gives a mask: an `ivec` with all bits set in the lanes where it holds.
+ */
+#ifndef SIMD_H
+#define SIMD_H
+
+#include "isa.h"
+
+#include <string.h>
+
+#if defined(ISA_AVX512)
+#define LANES 16
+#elif defined(ISA_AVX2)
+#define LANES 8
+#include <immintrin.h>
+#elif defined(ISA_NEON) || defined(ISA_BASELINE)
+#define LANES 4
+#else
+#error "simd.h is for the files under isa/"
+#endif
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 32")
+
+typedef float vec __attribute__((vector_size(4 * LANES)));
+typedef int32_t ivec __attribute__((vector_size(4 * LANES)));
+typedef uint32_t uvec __attribute__((vector_size(4 * LANES)));
+typedef float unaligned_vec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+
+/* Subtracting +0 changes no value, not even -0. */
+INLINE vec vec_splat(float x) {
+    return x - (vec){0};
+}
+INLINE vec vec_load(const float *source) {
+    return *(const unaligned_vec *)source;
+}
+INLINE void vec_store(float *target, vec x) {
+    *(unaligned_vec *)target = x;
+}
+
+/* 0, 1, 2... */
+INLINE ivec vec_lane_numbers(void) {
+    static const int32_t numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    ivec result;
+    memcpy(&result, numbers, sizeof result);
+    return result;
+}
+
+INLINE vec vec_select(ivec mask, vec if_set, vec if_clear) {
+#ifdef ISA_AVX2
+    return _mm256_blendv_ps(if_clear, if_set, (vec)mask);
+#else
+    return (vec)((mask & (ivec)if_set) | (~mask & (ivec)if_clear));
+#endif
+}
+
+/* The first `count` lanes, from 0 to LANES, and zeros in the rest. Reads no further. */
+INLINE vec vec_load_part(const float *source, int64_t count) {
+#ifdef ISA_AVX2
+    return _mm256_maskload_ps(source, (__m256i)(vec_lane_numbers() < (int32_t)count));
+#else
+    vec result = {0};
+    memcpy(&result, source, (size_t)count * sizeof(float));
+    return result;
+#endif
+}
+
+/* Stores the first `count` lanes, from 0 to LANES. */
+INLINE void vec_store_part(float *target, vec x, int64_t count) {
+#ifdef ISA_AVX2
+    /* A masked store is microcoded on AMD's processors. */
+    if (count == LANES) {
+        vec_store(target, x);
+        return;
+    }
+    __m128 rest = _mm256_castps256_ps128(x);
+    if (count & 4) {
+        _mm_storeu_ps(target, rest);
+        rest = _mm256_extractf128_ps(x, 1);
+        target += 4;
+    }
+    if (count & 2) {
+        _mm_storeu_si64(target, (__m128i)rest);
+        rest = _mm_movehl_ps(rest, rest);
+        target += 2;
+    }
+    if (count & 1)
+        _mm_store_ss(target, rest);
+#else
+    memcpy(target, &x, (size_t)count * sizeof(float));
+#endif
+}
+
+/* As the two above, but `count` may exceed LANES: the number of elements left in a row. */
+INLINE vec vec_load_upto(const float *source, int64_t count) {
+    return __builtin_expect(count >= LANES, 1) ? vec_load(source) : vec_load_part(source, count);
+}
+
+INLINE void vec_store_upto(float *target, vec x, int64_t count) {
+    if (__builtin_expect(count >= LANES, 1))
+        vec_store(target, x);
+    else
+        vec_store_part(target, x, count);
+}
+
+/* `x` raised to `low`. A NaN in `x` stays; one in `low` is ignored. */
+INLINE vec vec_at_least(vec x, vec low) {
+#ifdef ISA_AVX2
+    return _mm256_max_ps(low, x);
+#else
+    return vec_select(low > x, low, x);
+#endif
+}
+
+/* `x` lowered to `high`, on the same terms. */
+INLINE vec vec_at_most(vec x, vec high) {
+#ifdef ISA_AVX2
+    return _mm256_min_ps(high, x);
+#else
+    return vec_select(high < x, high, x);
+#endif
+}
+
+INLINE vec vec_clamp(vec x, float low, float high) {
+    return vec_at_most(vec_at_least(x, vec_splat(low)), vec_splat(high));
+}
+
+/* NaN if either is, as in NumPy. */
+INLINE vec vec_max(vec a, vec b) {
+    return vec_select(b != b, b, vec_at_least(a, b));
+}
+INLINE vec vec_min(vec a, vec b) {
+    return vec_select(b != b, b, vec_at_most(a, b));
+}
+
+INLINE vec vec_abs(vec x) {
+    return (vec)((ivec)x & INT32_MAX);
+}
+
+INLINE vec vec_copysign(vec magnitude, vec sign) {
+    return (vec)((ivec)vec_abs(magnitude) | ((ivec)sign & INT32_MIN));
+}
+
+INLINE vec vec_from_int(ivec x) {
+    return __builtin_convertvector(x, vec);
+}
+/* Truncates. The lanes must be within int32's range. */
+INLINE ivec vec_to_int(vec x) {
+    return __builtin_convertvector(x, ivec);
+}
+
+/* To the nearest integer, and to the even one of two. */
+INLINE vec vec_round(vec x) {
+    vec size = vec_abs(x); /* floats from 2^23 up have no fraction */
+    return vec_select(size < 0x1p23f, vec_copysign(size + 0x1p23f - 0x1p23f, x), x);
+}
+
+INLINE vec vec_sqrt(vec x) {
+    for (int lane = 0; lane < LANES; lane++) /* compiles to one instruction */
+        x[lane] = __builtin_sqrtf(x[lane]);
+    return x;
+}
+
+/* Each lane exchanged with the one whose number differs in `bit`. */
+#define VEC_SWAP(x, bit) __builtin_shuffle(x, vec_lane_numbers() ^ (bit))
+
+INLINE float vec_sum(vec x) {
+    UNROLL for (int bit = LANES / 2; bit; bit /= 2) x += VEC_SWAP(x, bit);
+    return x[0];
+}
+
+/* The largest lane, or NaN if there is one. */
+INLINE float vec_largest(vec x) {
+    UNROLL for (int bit = LANES / 2; bit; bit /= 2) x = vec_max(x, VEC_SWAP(x, bit));
+    return x[0];
+}
+
+/* Transposes LANES rows of LANES lanes, by interleaving the two halves log2(LANES) times. */
+INLINE void vec_transpose(vec rows[LANES]) {
+    const ivec lane = vec_lane_numbers(), low = (lane >> 1) + (lane & 1) * LANES;
+    UNROLL for (int round = 1; round < LANES; round *= 2) {
+        vec mixed[LANES];
+        UNROLL for (int i = 0; i < LANES / 2; i++) {
+            mixed[2 * i] = __builtin_shuffle(rows[i], rows[i + LANES / 2], low);
+            mixed[2 * i + 1] = __builtin_shuffle(rows[i], rows[i + LANES / 2], low + LANES / 2);
+        }
+        UNROLL for (int i = 0; i < LANES; i++) rows[i] = mixed[i];
+    }
+}
+
+#endif
