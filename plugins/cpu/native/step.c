@@ -1,0 +1,118 @@
+/* The helpers that steps share. */
+#include "step.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+const OrtbProviderHost *host;
+
+const uint8_t element_sizes[32] = {
+    [ORTB_FLOAT32] = 4,         [ORTB_UINT8] = 1,       [ORTB_INT8] = 1,
+    [ORTB_UINT16] = 2,          [ORTB_INT16] = 2,       [ORTB_INT32] = 4,
+    [ORTB_INT64] = 8,           [ORTB_BOOL] = 1,        [ORTB_FLOAT16] = 2,
+    [ORTB_FLOAT64] = 8,         [ORTB_UINT32] = 4,      [ORTB_UINT64] = 8,
+    [ORTB_COMPLEX64] = 8,       [ORTB_COMPLEX128] = 16, [ORTB_BFLOAT16] = 2,
+    [ORTB_FLOAT8_E4M3FN] = 1,   [ORTB_FLOAT8_E5M2] = 1, [ORTB_FLOAT8_E4M3FNUZ] = 1,
+    [ORTB_FLOAT8_E5M2FNUZ] = 1, [ORTB_FLOAT8_E8M0] = 1,
+};
+
+OrtbStatus step_fail(Step *step, OrtbStatus status, const char *format, ...) {
+    char message[768];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    return host->fail(step->call, status, message);
+}
+
+ShapeText shape_text(int64_t rank, const int64_t *dims) {
+    enum { ROOM_FOR_ONE_MORE = 32 }; /* a separator, twenty digits and the ending */
+    ShapeText result = {"["};
+    size_t used = 1;
+    int64_t axis = 0;
+    for (; axis < rank && used + ROOM_FOR_ONE_MORE < sizeof result.text; axis++)
+        used += (size_t)sprintf(result.text + used, axis ? ", %ld" : "%ld", dims[axis]);
+    strcpy(result.text + used, axis < rank ? ", ...]" : "]");
+    return result;
+}
+
+static OrtbStatus check_output(Step *step, int index, int64_t rank) {
+    REQUIRE(index < step->output_count, "output %d is missing from the node", index);
+    REQUIRE(rank >= 0 && rank <= ORTB_MAX_RANK, "the result would have rank %ld; the limit is %d",
+            rank, ORTB_MAX_RANK);
+    return ORTB_OK;
+}
+
+OrtbStatus step_output(Step *step, int index, OrtbDtype dtype, int64_t rank, const int64_t *shape) {
+    TRY(check_output(step, index, rank));
+    return host->tensor_new(step->call, dtype, (int32_t)rank, shape, ORTB_ON_HOST,
+                            &step->out[index]);
+}
+
+OrtbStatus step_output_over(Step *step, int index, int input, OrtbDtype dtype, int64_t rank,
+                            const int64_t *shape) {
+    OrtbValue *old = step->in[input];
+    if (!old || old->dtype != dtype || !has_shape(old, rank, shape) ||
+        !step_may_overwrite(step, input))
+        return step_output(step, index, dtype, rank, shape);
+    TRY(check_output(step, index, rank));
+    step->out[index] = host->value_retain(old);
+    return ORTB_OK;
+}
+
+OrtbStatus step_output_view(Step *step, int index, OrtbValue *base, int64_t first, int64_t rank,
+                            const int64_t *shape) {
+    TRY(check_output(step, index, rank));
+    if (first == 0 && has_shape(base, rank, shape)) {
+        step->out[index] = host->value_retain(base);
+        return ORTB_OK;
+    }
+    return host->tensor_view(step->call, base, (uint64_t)(first * element_size(base->dtype)),
+                             base->dtype, (int32_t)rank, shape, &step->out[index]);
+}
+
+OrtbStatus step_scratch(Step *step, int64_t count, int64_t size, void *out_pointer) {
+    int64_t bytes;
+    if (count < 0 || size < 0 || __builtin_mul_overflow(count, size, &bytes))
+        return step_fail(step, ORTB_OUT_OF_MEMORY, "cannot allocate %ld items of %ld bytes", count,
+                         size);
+    if (step->scratch_count == STEP_MAX_SCRATCH)
+        return step_fail(step, ORTB_FAILED, "the step asked for too many scratch buffers");
+    void *memory;
+    TRY(host->allocate(step->call, (uint64_t)max_i64(bytes, 1), &memory));
+    step->scratch[step->scratch_count++] = memory;
+    memcpy(out_pointer, &memory, sizeof memory);
+    return ORTB_OK;
+}
+
+void step_parallel(Step *step, OrtbTaskFunction task, void *context, int64_t count, int64_t cost) {
+    /* Handing work to a spinning thread costs about a microsecond, and moves the data to another
+     * core's cache. A piece of this many element operations takes a few microseconds. */
+    enum { PIECE_COST = 16384, PIECES_PER_THREAD = 4 };
+    if (count <= 0)
+        return;
+    int64_t least = cost >= PIECE_COST ? 1 : PIECE_COST / max_i64(cost, 1);
+    if (step->threads == 1 || count < 2 * least) {
+        task(context, 0, count, 0);
+        return;
+    }
+    int64_t even = ceil_div(count, (int64_t)step->threads * PIECES_PER_THREAD);
+    host->parallel_for(step->call, task, context, count, max_i64(least, even));
+}
+
+OrtbStatus step_broadcast(Step *step, int *rank, int64_t *shape, int other_rank,
+                          const int64_t *other) {
+    for (int back = 1; back <= *rank && back <= other_rank; back++) {
+        int64_t mine = shape[*rank - back], theirs = other[other_rank - back];
+        REQUIRE(mine == theirs || mine == 1 || theirs == 1, "shapes %s and %s do not broadcast",
+                DIMS(*rank, shape), DIMS(other_rank, other));
+    }
+    int result_rank = *rank > other_rank ? *rank : other_rank;
+    for (int back = 1; back <= result_rank; back++) {
+        int64_t mine = back <= *rank ? shape[*rank - back] : 1;
+        shape[result_rank - back] =
+            mine == 1 && back <= other_rank ? other[other_rank - back] : mine;
+    }
+    *rank = result_rank;
+    return ORTB_OK;
+}

@@ -1,0 +1,228 @@
+/* How a native step is written.
+ *
+ *     STEP_PARAMS(Scale, float factor; Ints axes; const float *weights;);
+ *
+ *     static OrtbStatus run_scale(Step *step, const Scale *params) {
+ *         const OrtbValue *x = step->in[0];
+ *         TRY(step_output(step, 0, ORTB_FLOAT32, x->rank, x->shape));
+ *         ...
+ *         return ORTB_OK;
+ *     }
+ *     DEFINE_STEP(scale, "fF", Scale, run_scale);
+ *
+ * and in Python: `plan.step("scale", node.inputs, node.outputs, factor=2.0, axes=[0], weights=a)`.
+ *
+ * A step trusts nothing but its inputs' element types, which the runner checks against the
+ * signature. It checks ranks, sizes, axes and indices itself, on every run. Several threads may run
+ * one step at once, so its parameters are read-only.
+ */
+#ifndef CPU_STEP_H
+#define CPU_STEP_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+/* Stand-ins for an ortb.h that has no stamp; a stamp's macros hide them. */
+enum { ORTB_ABI_MAJOR = 1, ORTB_ABI_MINOR = 0 };
+#define ORTB_ABI_HASH_ORTB_ABI_MAJOR_ORTB_ABI_MINOR ""
+
+#include "isa.h"
+#include "ortb.h"
+
+#define CPU_TEXT_OF(...) #__VA_ARGS__
+#define CPU_TEXT(...) CPU_TEXT_OF(__VA_ARGS__)
+
+extern const OrtbProviderHost *host;
+
+/* A list parameter. */
+typedef struct Ints {
+    int64_t count;
+    const int64_t *items;
+} Ints;
+
+enum { STEP_MAX_SCRATCH = 16 };
+
+/* One run of one step. */
+typedef struct Step {
+    OrtbCall *call;
+    OrtbValue **in;      /* borrowed; NULL where absent; at least as long as the signature */
+    OrtbValue **out;     /* arrives filled with NULL; the runner takes what is stored here */
+    int32_t input_count; /* the length of `in` */
+    int32_t output_count;
+    int32_t threads; /* every `worker` of a parallel loop is below this */
+    Isa isa;         /* for ISA_PICK */
+    /* The rest is for the helpers below. */
+    int32_t scratch_count;
+    uint64_t dying; /* bit i: the plan owns input i, lists it once here and never reads it again */
+    uint64_t unwanted; /* bit i: nothing reads output i */
+    void *scratch[STEP_MAX_SCRATCH];
+} Step;
+
+typedef struct StepKind {
+    const char *name;
+    const char *signature;
+    const char *fields;
+    OrtbStatus (*run)(Step *step, const void *params);
+    Isa isa; /* -1 unless it was compiled once per instruction set */
+} StepKind;
+
+/* Declares a struct of parameters, which Python fills in by name; those it omits are zero. A field
+ * is `int64_t`, `int32_t`, `float`, `double`, `Ints`, or any pointer (from an array, which the plan
+ * keeps alive, or an address). One field a declaration. Macros in the list are expanded. */
+#define STEP_PARAMS(Type, ...)                                                                     \
+    typedef struct Type {                                                                          \
+        __VA_ARGS__                                                                                \
+    } Type;                                                                                        \
+    static const char Type##_fields[] __attribute__((unused)) = CPU_TEXT(__VA_ARGS__)
+
+STEP_PARAMS(NoParams, int64_t unused;);
+
+#if defined(ISA_AVX512)
+#define STEP_ISA ISA_ID_AVX512
+#elif defined(ISA_AVX2)
+#define STEP_ISA ISA_ID_AVX2
+#elif defined(ISA_NEON)
+#define STEP_ISA ISA_ID_NEON
+#elif defined(ISA_BASELINE)
+#define STEP_ISA ISA_ID_BASELINE
+#else
+#define STEP_ISA -1
+#endif
+
+/* Registers a step. The linker gathers the registrations, so there is no list to edit. In a file
+ * compiled once per instruction set, each copy registers and a plan takes the one that it needs.
+ *
+ * `signature` has a letter for each input; a capital allows it to be absent, and a last `*`
+ * repeats the letter before it, zero or more times:
+ *     f float32    d float32 or float64    l int64    i int32 or int64    w int32    b bool
+ *     u uint8      q int8 or uint8         t any tensor of whole-byte, fixed-width elements
+ *     a any tensor                         v any value */
+#define DEFINE_STEP(name, signature, Type, function)                                               \
+    static OrtbStatus name##_entry(Step *step, const void *params) {                               \
+        return function(step, (const Type *)params);                                               \
+    }                                                                                              \
+    static const StepKind name##_kind = {#name, signature, Type##_fields, name##_entry, STEP_ISA}; \
+    static const StepKind *const name##_registration __attribute__((section("cpu_steps"), used)) = \
+        &name##_kind
+
+/* Returns from the calling function if `expression` fails. */
+#define TRY(expression)                                                                            \
+    do {                                                                                           \
+        OrtbStatus try_status = (expression);                                                      \
+        if (__builtin_expect(try_status != ORTB_OK, 0))                                            \
+            return try_status;                                                                     \
+    } while (0)
+
+/* Returns ORTB_INVALID_ARGUMENT with a printf message unless `condition` holds. Needs `step`. */
+#define REQUIRE(condition, ...)                                                                    \
+    do {                                                                                           \
+        if (__builtin_expect(!(condition), 0)) {                                                   \
+            step_fail(step, ORTB_INVALID_ARGUMENT, __VA_ARGS__);                                   \
+            return ORTB_INVALID_ARGUMENT;                                                          \
+        }                                                                                          \
+    } while (0)
+
+/* Sets the error and returns `status`. The runner adds the node's name and operator. */
+__attribute__((cold, format(printf, 3, 4))) OrtbStatus step_fail(Step *step, OrtbStatus status,
+                                                                 const char *format, ...);
+
+/* For messages: SHAPE(x) and DIMS(rank, dims) are a `%s` such as "[2, 3]". */
+typedef struct ShapeText {
+    char text[160];
+} ShapeText;
+__attribute__((cold)) ShapeText shape_text(int64_t rank, const int64_t *dims);
+#define DIMS(rank, dims) (shape_text(rank, dims).text)
+#define SHAPE(value) DIMS((value)->rank, (value)->shape)
+
+/* Makes `step->out[index]`, with unset elements. Refuses negative and absurd shapes. */
+OrtbStatus step_output(Step *step, int index, OrtbDtype dtype, int64_t rank, const int64_t *shape);
+
+/* Whether the step may overwrite the elements of an input. */
+static inline bool step_may_overwrite(const Step *step, int input) {
+    return input < 64 && (step->dying >> input & 1) && host->value_is_exclusive(step->in[input]);
+}
+
+/* Like `step_output`, but takes over the elements of input number `input` if it may be overwritten
+ * and has that type and shape. Compare the `data` pointers to learn whether it did. */
+OrtbStatus step_output_over(Step *step, int index, int input, OrtbDtype dtype, int64_t rank,
+                            const int64_t *shape);
+
+/* Makes `step->out[index]` a view of `base` from element `first`. */
+OrtbStatus step_output_view(Step *step, int index, OrtbValue *base, int64_t first, int64_t rank,
+                            const int64_t *shape);
+
+/* Whether the step has an output of that number which something reads. */
+static inline bool step_wants(const Step *step, int index) {
+    return index < step->output_count && !(index < 64 && (step->unwanted >> index & 1));
+}
+
+/* Aligned memory for `count` items of `size` bytes, freed when the step returns. `out_pointer` is
+ * the address of any pointer. Refuses a negative count and a product that overflows. */
+OrtbStatus step_scratch(Step *step, int64_t count, int64_t size, void *out_pointer);
+
+/* Does items 0 up to `count`, on several threads if that pays. `cost` is about how many simple
+ * element operations (a load, an add and a store) one item takes. For full control of the grain,
+ * call `host->parallel_for(step->call, ...)`. */
+void step_parallel(Step *step, OrtbTaskFunction task, void *context, int64_t count, int64_t cost);
+
+/* Resolves an axis that may count from the end, or fails. */
+static inline OrtbStatus step_axis(Step *step, int64_t axis, int64_t rank, int *out_axis) {
+    REQUIRE(axis >= -rank && axis < rank, "axis %ld is out of range for rank %ld", axis, rank);
+    *out_axis = (int)(axis < 0 ? axis + rank : axis);
+    return ORTB_OK;
+}
+
+/* Broadcasts `*rank` and `shape` (which has room for ORTB_MAX_RANK) with another shape, or fails.
+ */
+OrtbStatus step_broadcast(Step *step, int *rank, int64_t *shape, int other_rank,
+                          const int64_t *other);
+
+/* Bytes in one element; 0 for strings and types narrower than a byte. */
+extern const uint8_t element_sizes[32];
+static inline int64_t element_size(OrtbDtype dtype) {
+    return element_sizes[dtype & 31];
+}
+
+/* The product of `dims[begin]` up to `dims[end]`. It wraps rather than traps: the sizes of an empty
+ * tensor can be anything, so return early when an output has no elements. */
+static inline int64_t dims_product(const int64_t *dims, int begin, int end) {
+    uint64_t product = 1;
+    for (int axis = begin; axis < end; axis++)
+        product *= (uint64_t)dims[axis];
+    return (int64_t)product;
+}
+
+static inline bool has_shape(const OrtbValue *value, int64_t rank, const int64_t *shape) {
+    if (value->rank != rank)
+        return false;
+    for (int axis = 0; axis < rank; axis++)
+        if (value->shape[axis] != shape[axis])
+            return false;
+    return true;
+}
+
+/* Copies a tensor's shape into room for ORTB_MAX_RANK. */
+static inline void copy_shape(int64_t *shape, const OrtbValue *value) {
+    for (int axis = 0; axis < value->rank; axis++)
+        shape[axis] = value->shape[axis];
+}
+
+/* Element `index` of an int32 or int64 tensor. */
+static inline int64_t index_at(const OrtbValue *tensor, int64_t index) {
+    return tensor->dtype == ORTB_INT64 ? ((const int64_t *)tensor->data)[index]
+                                       : ((const int32_t *)tensor->data)[index];
+}
+
+static inline int64_t min_i64(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+static inline int64_t max_i64(int64_t a, int64_t b) {
+    return a > b ? a : b;
+}
+/* For `a` >= 0 and `b` > 0. */
+static inline int64_t ceil_div(int64_t a, int64_t b) {
+    return a / b + (a % b != 0);
+}
+
+#endif

@@ -1,0 +1,1 @@
+"""How each operator becomes native steps. Every module here is imported; see `plan.lowering`."""

@@ -1,0 +1,103 @@
+"""What a lowering is, and the plan that it adds steps to.
+
+    @lowering("Softmax", since=13, types=[np.float32])
+    def softmax(plan: Plan, node: Node, *, axis: int = -1) -> None:
+        plan.step("softmax", node.inputs, node.outputs, axis=axis)
+
+`lowering` takes the arguments of `KernelRegistry.kernel`. As with a NumPy kernel, the keyword-only
+parameters are the attributes that it understands; a node that no lowering suits runs in NumPy.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ort_bridge.call import Call
+from ort_bridge.dtypes import Array
+from ort_bridge.errors import BY_STATUS, Fail
+from ort_bridge.graph import Node, Value
+from ort_bridge.kernels import KernelRegistry
+from ort_bridge.values import Ref, from_abi, to_abi
+from ort_provider_cpu.plan.assembly import NativePlan, Step
+from ort_provider_cpu.plan.library import library, step_kinds
+
+lowerings = KernelRegistry()
+lowering = lowerings.kernel
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a plan is made for."""
+
+    isa: int
+    """An index of `isa.NAMES`."""
+    threads: int
+    options: Mapping[str, Any]
+    """The provider's options."""
+    optimization_level: int
+
+
+class Plan:
+    """The steps of one partition, while they are being chosen."""
+
+    def __init__(self, call: Call, target: Target) -> None:
+        self.call = call
+        self.target = target
+        self.nodes: Sequence[Node] = ()
+        """The model's nodes that the next steps stand for."""
+        self.constants: dict[Value, Ref] = {}
+        self.keep: list[Any] = []
+        """Whatever must live as long as the plan."""
+        self.shared: dict[Any, Any] = {}
+        """For lowerings to remember things by, such as a weight that two nodes would both pack."""
+        self._kinds = step_kinds(target.isa)
+        self._steps: list[Step] = []
+
+    def step(
+        self,
+        name: str,
+        inputs: Sequence[Value | None],
+        outputs: Sequence[Value | None],
+        /,
+        **params: Any,
+    ) -> None:
+        """Add a step. `params` are the fields of its `STEP_PARAMS`.
+
+        A new `Value("name")` carries a result from one step to the next. Packed weights go in as an
+        array for a pointer field, or as an input made by `Value.of`. The host is told that it may
+        free each constant of the model that is not some step's input, once its readers are lowered.
+        """
+        kind = self._kinds[name]
+        padded = [*inputs, *[None] * (len(kind.accepts(len(inputs))) - len(inputs))]
+        self._hold_constants(padded)
+        self._steps.append(Step(kind, padded, outputs, kind.pack(params, self.keep), self.nodes))
+
+    def evaluate(
+        self, name: str, inputs: Sequence[Array | None], output_count: int = 1, /, **params: Any
+    ) -> list[Array]:
+        """Run a step now, to pack weights for instance. The results lie in aligned host memory."""
+        once = Plan(self.call, self.target)
+        outputs = [Value("") for _ in range(output_count)]
+        values = [None if array is None else Value.of("", array) for array in inputs]
+        once.step(name, values, outputs, **params)
+        executable = once.finish([], outputs)
+        assert executable.native is not None
+        results = (ctypes.c_void_p * output_count)()
+        state, call = ctypes.c_void_p(executable.native[1]), ctypes.c_void_p(self.call.address)
+        status = library().cpu_plan_run(state, call, None, results)
+        if status:
+            raise BY_STATUS.get(status, Fail)(self.call.error_message())
+        return [from_abi(Ref(address)) for address in results]
+
+    def finish(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> NativePlan:
+        self._hold_constants(outputs)
+        threads, isa = self.target.threads, self.target.isa
+        return NativePlan(self._steps, inputs, outputs, self.constants, threads, isa, self.keep)
+
+    def _hold_constants(self, values: Sequence[Value | None]) -> None:
+        for value in values:
+            if value is not None and value.constant is not None and value not in self.constants:
+                self.constants[value] = to_abi(value.constant)
