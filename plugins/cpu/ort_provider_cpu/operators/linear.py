@@ -1,0 +1,55 @@
+"""Matrix products and determinants."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ort_bridge.dtypes import FLOATS, Array
+from ort_provider_cpu.operators.common import NUMBERS, check_rank, check_same_type
+from ort_provider_cpu.operators.registry import kernel
+
+
+@kernel("MatMul", types=NUMBERS)
+def matmul(a: Array, b: Array) -> Array:
+    check_same_type(a, b)
+    if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
+        raise ValueError(f"shapes {list(a.shape)} and {list(b.shape)} cannot be multiplied")
+    if a.ndim > 2 and b.ndim == 2:  # one large product is quicker than a stack of small ones
+        rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])
+        return np.asarray(rows @ b).reshape(*a.shape[:-1], b.shape[1])
+    return np.asarray(a @ b)
+
+
+@kernel("Gemm", since=7, types=NUMBERS)
+def gemm(
+    a: Array,
+    b: Array,
+    c: Array | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Array:
+    check_rank("B", b, 2)
+    y = matmul(a.mT if transA and a.ndim > 1 else a, b.T if transB else b)
+    if alpha != 1:
+        y = y * alpha
+    if c is not None and beta != 0:
+        y = y + np.broadcast_to(c if beta == 1 else c * beta, y.shape)
+    return y.astype(a.dtype, copy=False)
+
+
+@kernel("Einsum", types=NUMBERS)
+def einsum(*inputs: Array, equation: str) -> Array:
+    check_same_type(*inputs)
+    result = np.einsum(equation.replace(" ", ""), *inputs, optimize=len(inputs) > 1)
+    return np.asarray(result, inputs[0].dtype)
+
+
+@kernel("Det", types=FLOATS)
+def determinant(x: Array) -> Any:
+    return np.linalg.det(x)
