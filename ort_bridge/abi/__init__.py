@@ -1,0 +1,1 @@
+"""What derives from the ABI's header: its hashes, its lock, and the records in providers."""
