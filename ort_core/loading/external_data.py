@@ -1,0 +1,108 @@
+"""Weights that lie in files beside the model."""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import os
+import weakref
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from ort_bridge.dtypes import Array
+from ort_bridge.errors import InvalidGraph, NoSuchFile
+from ort_core.loading.files import read_array
+
+_MAPPED_FROM = 1 << 20  # a process may hold only some 65,000 mappings
+_LFS_POINTER = b"version https://git-lfs"
+
+# Python's own mmap holds a file descriptor for each mapping, and a model may have thousands.
+_libc = ctypes.CDLL(None)
+_libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
+_libc.mmap.restype = ctypes.c_ssize_t
+_libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+
+
+def read_external(
+    entries: Mapping[str, str], folders: Sequence[str], size: int, alignment: int
+) -> Array:
+    """The `size` bytes that a tensor's `external_data` points at, read-only."""
+    path = _locate(entries.get("location", ""), folders)
+    try:
+        offset, length = int(entries.get("offset") or 0), int(entries.get("length") or 0)
+    except ValueError:
+        raise InvalidGraph("the offset or length of its external data is not a number") from None
+    if offset < 0 or length not in (0, size):
+        raise InvalidGraph(
+            f"it needs {size:,} bytes, but its external data is {length:,} bytes at {offset:,}"
+        )
+    try:
+        with open(path, "rb") as stream:
+            if stream.read(len(_LFS_POINTER)) == _LFS_POINTER:
+                raise InvalidGraph(
+                    f"its weights file {path!r} is a Git LFS pointer. Run `git lfs pull`."
+                )
+            available = os.fstat(stream.fileno()).st_size
+            if offset + size > available:
+                raise InvalidGraph(
+                    f"it ends at byte {offset + size:,} of {path!r}, which has only {available:,}. "
+                    "The file is cut short or belongs to another model: download it again."
+                )
+            if size >= _MAPPED_FROM and offset % alignment == 0:
+                mapped = _map(stream.fileno(), offset, size)
+                if mapped is not None:
+                    return mapped
+            stream.seek(offset)
+            return read_array(stream, size)
+    except OSError as error:
+        cause = error.strerror or error
+        raise NoSuchFile(f"its weights file {path!r} cannot be read: {cause}") from None
+
+
+def _locate(location: str, folders: Sequence[str]) -> str:
+    """The file at `location`, which must not lead out of the model's folders."""
+    if not folders:
+        raise InvalidGraph(
+            f"its data is in the file {location!r}, and a model given in memory has no folder to "
+            "look in. Give the model's path instead."
+        )
+    if not location or "\0" in location:
+        raise InvalidGraph("its external data has no valid location")
+    candidates = [os.path.realpath(os.path.join(folder, location)) for folder in folders]
+    allowed = [
+        path
+        for path in candidates
+        if any(os.path.commonpath([path, folder]) == folder for folder in folders)
+    ]
+    for path in allowed:
+        if os.path.isfile(path):
+            return path
+    if candidates[0] not in allowed:
+        raise InvalidGraph(
+            f"its external data {location!r} leads to {candidates[0]!r}, outside the model's "
+            "folder. Put the weights file beside the model."
+        )
+    raise NoSuchFile(
+        f"its weights file {location!r} is not in {folders[0]!r}. "
+        "Download or copy it together with the model."
+    )
+
+
+def _map(descriptor: int, offset: int, size: int) -> Array | None:
+    """A mapping that ends with the last view of it, or None where files cannot be mapped."""
+    lead = offset % mmap.ALLOCATIONGRANULARITY
+    length = lead + size
+    address = _libc.mmap(None, length, mmap.PROT_READ, mmap.MAP_PRIVATE, descriptor, offset - lead)
+    if address == -1:
+        return None
+    pages = _Pages(address + lead, size)
+    weakref.finalize(pages, _libc.munmap, address, length).atexit = False
+    return np.asarray(pages)
+
+
+class _Pages:
+    """Read-only memory, as NumPy wants it described."""
+
+    def __init__(self, address: int, size: int) -> None:
+        self.__array_interface__ = {"data": (address, True), "shape": (size,), "typestr": "|u1"}

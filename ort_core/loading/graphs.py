@@ -1,0 +1,299 @@
+"""Builds a `Graph` from protobuf messages: resolves names, inlines functions and sorts nodes."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto
+
+from ort_bridge.dtypes import Array
+from ort_bridge.errors import InvalidGraph, OrtError, Unsupported
+from ort_bridge.graph import Graph, Node, Value, ValueType
+from ort_core.loading import limits
+from ort_core.loading.schemas import NEWEST_OPSETS, signature
+from ort_core.loading.tensors import TensorReader, read_strings, read_type, text, without_shapes
+
+Arguments: TypeAlias = dict[str, tuple[AttributeProto, "Scope"]]
+"""Attributes by name, each with the scope in which it was written."""
+
+_CONSTANT_DTYPES = {"value_float": np.float32, "value_int": np.int64, "value_string": object}
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What names mean inside one graph or one call of a function."""
+
+    opsets: Mapping[str, int]
+    values: dict[str, Value | None] = field(default_factory=dict)
+    parent: Scope | None = None
+    arguments: Arguments = field(default_factory=dict)
+    prefix: str = ""
+
+    def define(self, name: str, value: Value | None) -> None:
+        if name in self.values:
+            raise InvalidGraph(f"the value {text(name)!r} is defined twice")
+        self.values[name] = value
+
+    def find(self, name: str) -> Value | None:
+        if name in self.values:
+            return self.values[name]
+        if self.parent is None:
+            raise InvalidGraph(f"{text(name)!r} is not an input, an initializer or a node's output")
+        return self.parent.find(name)
+
+
+def about(subject: object, error: OrtError) -> OrtError:
+    """The same error, with what it concerns in front. Of nested nodes, the innermost is enough."""
+    if isinstance(subject, Node) and str(error).startswith("node "):
+        return error
+    return type(error)(f"{subject}: {error}")
+
+
+def read_opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    opsets = {_domain(item.domain): item.version for item in imports}
+    for domain, version in opsets.items():
+        if not 0 <= version < 1 << 31:
+            raise InvalidGraph(f"{version} is not a version of {domain or 'ai.onnx'}")
+    return opsets
+
+
+class GraphBuilder:
+    """Reads the graphs of one model."""
+
+    def __init__(self, tensors: TensorReader, functions: Iterable[FunctionProto] = ()) -> None:
+        self._tensors = tensors
+        self._functions = {(_domain(f.domain), f.name, f.overload): f for f in functions}
+        self._sizes: dict[tuple[str, str, str], int] = {}
+        self._node_count = self._inlined_count = self._body_depth = self._call_depth = 0
+
+    def initializers(self, proto: GraphProto, given: Mapping[str, Array]) -> dict[str, Array]:
+        """A graph's weights. Those in `given` take the place of the file's, which are not read."""
+        arrays = {}
+        try:
+            for tensor in proto.initializer:
+                name = tensor.name
+                arrays[name] = given[name] if name in given else self._tensors.dense(tensor)
+            for sparse in proto.sparse_initializer:
+                name = sparse.values.name
+                arrays[name] = given[name] if name in given else self._tensors.sparse(sparse)
+        except OrtError as error:
+            raise about(f"initializer {name!r}", error) from None
+        return arrays
+
+    def graph(self, proto: GraphProto, scope: Scope, constants: Mapping[str, Array]) -> Graph:
+        """Inputs get their declared types, and other values only their declared element types."""
+        for name, array in constants.items():
+            scope.define(name, Value.of(scope.prefix + text(name), array))
+        inputs = []
+        for item in proto.input:
+            if item.name not in constants:
+                try:
+                    inputs.append(Value(scope.prefix + text(item.name), read_type(item.type)))
+                except OrtError as error:
+                    raise about(f"input {item.name!r}", error) from None
+                scope.define(item.name, inputs[-1])
+        nodes = self._nodes(proto.node, scope)
+
+        # Only an operator without a schema needs a declaration to say what it makes.
+        foreign = {
+            v for n in nodes if not signature(n.op_type, n.domain, n.opset) for v in n.outputs
+        }
+        for item in [*proto.value_info, *proto.output] if foreign else ():
+            if (
+                (value := scope.values.get(item.name))
+                and value in foreign
+                and item.HasField("type")
+            ):
+                value.type = without_shapes(read_type(item.type))
+        outputs = []
+        for item in proto.output:
+            if (value := scope.find(item.name)) is None:
+                raise InvalidGraph(f"the output {item.name!r} is an input that was left out")
+            outputs.append(value)
+        return Graph(sort_nodes(nodes), inputs, outputs, text(proto.name))
+
+    def inline(
+        self, function: FunctionProto, call: Node, arguments: Arguments, opsets: Mapping[str, int]
+    ) -> list[Node]:
+        """The nodes of a function's body, reading and writing the values of `call`."""
+        if len(call.inputs) > len(function.input) or len(call.outputs) > len(function.output):
+            raise InvalidGraph("it has more inputs or outputs than its function")
+        defaults = {item.name: (item, Scope(opsets)) for item in function.attribute_proto}
+        scope = Scope(opsets, arguments=defaults | arguments, prefix=f"{call.name}/")
+        for index, name in enumerate(function.input):
+            scope.define(name, call.input(index))
+        wanted = [pair for pair in zip(function.output, call.outputs, strict=False) if pair[1]]
+        self._call_depth += 1
+        nodes = self._nodes(function.node, scope, dict(wanted))
+        self._call_depth -= 1
+        for name, value in wanted:
+            if (result := scope.find(name)) is None:
+                raise InvalidGraph(f"its function returns the input {name!r}, which was left out")
+            if result is not value:  # an input, or a value returned twice
+                opset = opsets.get("", NEWEST_OPSETS[""])
+                nodes.append(Node("Identity", [result], [value], {}, "", opset, call.name))
+        return nodes
+
+    def _nodes(
+        self,
+        protos: Sequence[NodeProto],
+        scope: Scope,
+        results: Mapping[str, Value | None] | None = None,
+    ) -> list[Node]:
+        # Every output is defined first, since the file need not list the nodes in order.
+        nodes = []
+        for proto in protos:
+            op_type, domain = text(proto.op_type), _domain(proto.domain)
+            opset = scope.opsets.get(domain) or NEWEST_OPSETS.get(domain, 1)
+            name = scope.prefix + (text(proto.name) or f"{op_type}_{self._node_count}")
+            node = Node(op_type, [], [], {}, domain, opset, name)
+            for output in proto.output:
+                value = None
+                if output:
+                    value = (results and results.get(output)) or Value(scope.prefix + text(output))
+                    scope.define(output, value)
+                node.outputs.append(value)
+            nodes.append(node)
+            self._node_count += 1
+        if self._call_depth:
+            self._inlined_count += len(nodes)
+            _check_expansion(self._inlined_count, self._call_depth)
+        built = []
+        for proto, node in zip(protos, nodes, strict=True):
+            try:
+                built += self._complete(node, proto, scope)
+            except OrtError as error:
+                raise about(node, error) from None
+        return built
+
+    def _complete(self, node: Node, proto: NodeProto, scope: Scope) -> list[Node]:
+        """Give a node its inputs and attributes, and return what stands for it in the graph."""
+        node.inputs = [scope.find(name) if name else None for name in proto.input]
+        arguments: Arguments = {}
+        for item in proto.attribute:
+            name = text(item.name)
+            if name in arguments:
+                raise InvalidGraph(f"it has the attribute {name!r} twice")
+            if item.ref_attr_name:
+                if item.ref_attr_name in scope.arguments:
+                    arguments[name] = scope.arguments[item.ref_attr_name]
+            elif not name.startswith("__"):  # ONNX reserves these for tools' own notes
+                arguments[name] = (item, scope)
+
+        if self._functions and (key := _callee(proto)) in self._functions:
+            _check_expansion(self._inlined_count + self._size([proto], 0), self._call_depth)
+            function = self._functions[key]
+            opsets = {**scope.opsets, **read_opsets(function.opset_import)}
+            return self.inline(function, node, arguments, opsets)
+
+        if known := signature(node.op_type, node.domain, node.opset):
+            known.check(node, {name: item.type for name, (item, _) in arguments.items()})
+        node.attributes = {name: self._attribute(*pair) for name, pair in arguments.items()}
+        if node.op_type == "Constant" and not node.domain:
+            _become_constant(node)
+            return []
+        return [node]
+
+    def _attribute(self, proto: AttributeProto, scope: Scope) -> Any:
+        match proto.type:
+            case AttributeProto.INT:
+                return proto.i
+            case AttributeProto.INTS:
+                return proto.ints[:]
+            case AttributeProto.TENSOR:
+                return self._tensors.dense(proto.t)
+            case AttributeProto.FLOAT:
+                return proto.f
+            case AttributeProto.FLOATS:
+                return proto.floats[:]
+            case AttributeProto.STRING:
+                return read_strings([proto.s])[0]
+            case AttributeProto.STRINGS:
+                return read_strings(proto.strings)
+            case AttributeProto.TENSORS:
+                return [self._tensors.dense(tensor) for tensor in proto.tensors]
+            case AttributeProto.SPARSE_TENSOR:
+                return self._tensors.sparse(proto.sparse_tensor)
+            case AttributeProto.TYPE_PROTO:
+                return read_type(proto.tp)
+            case AttributeProto.GRAPH:
+                self._body_depth += 1
+                if self._body_depth > limits.BODY_DEPTH:
+                    raise InvalidGraph(f"bodies are nested more than {limits.BODY_DEPTH} deep")
+                inner = replace(scope, values={}, parent=scope)
+                body = self.graph(proto.g, inner, self.initializers(proto.g, {}))
+                self._body_depth -= 1
+                return body
+        kind = AttributeProto.AttributeType.Name(proto.type)
+        raise Unsupported(f"its attribute {proto.name!r} is of the kind {kind}")
+
+    def _size(self, protos: Iterable[NodeProto], depth: int) -> int:
+        """How many nodes these become, found without making them."""
+        _check_expansion(0, depth)
+        count = 0
+        for proto in protos:
+            count += 1 + sum(self._size(a.g.node, depth + 1) for a in proto.attribute if a.g.node)
+            if (key := _callee(proto)) in self._functions:
+                if key not in self._sizes:
+                    self._sizes[key] = self._size(self._functions[key].node, depth + 1)
+                count += self._sizes[key]
+        return count
+
+
+def sort_nodes(nodes: list[Node]) -> list[Node]:
+    """The nodes in an order in which they can run, which is their own if that will do."""
+    position = {value: index for index, node in enumerate(nodes) for value in node.writes()}
+    needs = [{position[v] for v in node.reads() if v in position} for node in nodes]
+    if all(max(needed, default=-1) < index for index, needed in enumerate(needs)):
+        return nodes
+    readers: list[list[int]] = [[] for _ in nodes]
+    for index, needed in enumerate(needs):
+        for other in needed:
+            readers[other].append(index)
+    ready = [index for index, needed in enumerate(needs) if not needed]
+    order = []
+    while ready:
+        index = heapq.heappop(ready)
+        order.append(nodes[index])
+        for reader in readers[index]:
+            needs[reader].remove(index)
+            if not needs[reader]:
+                heapq.heappush(ready, reader)
+    if len(order) < len(nodes):
+        # Each node that is left waits for another, so going back far enough ends in the cycle.
+        index = next(index for index, needed in enumerate(needs) if needed)
+        visited = set()
+        while index not in visited:
+            visited.add(index)
+            index = min(needs[index])
+        raise InvalidGraph(f"{nodes[index]} depends on its own output: the graph has a cycle")
+    return order
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else text(name)
+
+
+def _callee(proto: NodeProto) -> tuple[str, str, str]:
+    return _domain(proto.domain), proto.op_type, proto.overload
+
+
+def _check_expansion(nodes: int, depth: int) -> None:
+    if depth > limits.CALL_DEPTH:
+        raise InvalidGraph(f"functions are recursive, or nested more than {limits.CALL_DEPTH} deep")
+    if nodes > limits.EXPANDED_NODES:
+        raise InvalidGraph(f"functions expand to more than {limits.EXPANDED_NODES:,} nodes")
+
+
+def _become_constant(node: Node) -> None:
+    if len(node.attributes) != 1:
+        raise InvalidGraph("it must have exactly one value")
+    ((name, item),) = node.attributes.items()
+    array = np.asarray(item, _CONSTANT_DTYPES.get(name.removesuffix("s")))
+    array.flags.writeable = False
+    (value,) = node.writes()
+    value.type, value.constant = ValueType.tensor(array.dtype, array.shape), array

@@ -1,0 +1,42 @@
+"""What happens to a graph between loading and partitioning.
+
+`sweep` visits each node once, in order: `inference` gives its outputs their types, and then each
+rewrite may simplify it. A rewrite is one file, whose docstring says when it is valid.
+"""
+
+from __future__ import annotations
+
+from ort_bridge.errors import OrtError
+from ort_core.loading import Model
+from ort_core.loading.graphs import about
+from ort_core.passes.cast_chains import shorten_casts
+from ort_core.passes.constant_folding import ConstantFolder, Evaluate
+from ort_core.passes.dead_nodes import remove_dead_nodes
+from ort_core.passes.duplicates import merge_duplicate
+from ort_core.passes.identities import remove_identity
+from ort_core.passes.shape_arithmetic import remove_shape_arithmetic
+from ort_core.passes.sweep import Rewrite, Sweep
+from ort_core.passes.unclaimed import rescue
+
+__all__ = ["optimize", "rescue"]
+
+
+def optimize(model: Model, level: int, evaluate: Evaluate) -> None:
+    """Infer every value's type and, from level 1, simplify the graph; both in place.
+
+    `evaluate` runs a graph that has no inputs, and returns None if it cannot.
+    """
+    rewrites: list[Rewrite] = [
+        shorten_casts,
+        remove_identity,
+        remove_shape_arithmetic,
+        merge_duplicate,
+        ConstantFolder(evaluate),
+    ]
+    sweep = Sweep(rewrites if level else [])
+    try:
+        sweep.start(model.graph)
+    except OrtError as error:
+        raise about(model.origin, error) from None
+    if level:
+        remove_dead_nodes(model.graph)

@@ -1,0 +1,98 @@
+"""Computes in float32 the float16 and bfloat16 nodes that no provider takes.
+
+Inputs are widened and results rounded back. Between two such nodes the value stays in float32:
+the only casts ever dropped for speed are these, which the model did not ask for.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from ort_bridge import dtypes
+from ort_bridge.dtypes import HALVES
+from ort_bridge.errors import InvalidGraph
+from ort_bridge.graph import Graph, Kind, Node, Value, ValueType
+from ort_core.passes.constant_folding import make_constant
+from ort_core.passes.sweep import Sweep
+
+_FLOAT = np.dtype(np.float32)
+_HALF_CODES = [dtypes.CODES[dtype] for dtype in HALVES]
+_TYPE_ATTRIBUTES = ("dtype", "output_datatype", "output_dtype")
+# These are about the type itself.
+_EXCLUDED = {"BitCast", "Cast", "CastLike"}
+_CAST_OPSET = 13  # for a graph with no standard node: the first whose Cast takes bfloat16
+
+
+def widen(graph: Graph, unclaimed: Collection[Node]) -> bool:
+    opset = max((node.opset for node in graph.walk() if not node.domain), default=_CAST_OPSET)
+    wide: dict[Value, Value] = {}
+    narrowing: set[Node] = set()
+    nodes: list[Node] = []
+    changed = False
+
+    def cast(source: Value, target: Value) -> Node:
+        assert target.dtype is not None
+        to = {"to": dtypes.CODES[target.dtype]}
+        return Node("Cast", [source], [target], to, "", opset, f"{target.name}/cast")
+
+    for node in graph.nodes:
+        if node not in unclaimed or not _works_in_float(node):
+            nodes.append(node)
+            continue
+        changed = True
+        for value in node.reads():
+            if value.dtype in HALVES and value not in wide:
+                wide[value] = _widened(value)
+                if value.constant is None:
+                    nodes.append(cast(value, wide[value]))
+                else:  # so that providers can still pack and fuse it
+                    make_constant(wide[value], value.constant.astype(_FLOAT))
+        results = [value for value in node.writes() if value.dtype in HALVES]
+        wide.update({value: _widened(value) for value in results})
+        nodes.append(_rewired(node, wide))
+        casts = [cast(wide[value], value) for value in results]
+        nodes += casts
+        narrowing.update(casts)
+    graph.nodes = nodes
+    read = {*graph.consumers(), *graph.outputs}
+    graph.nodes = [node for node in nodes if node not in narrowing or node.outputs[0] in read]
+    return changed
+
+
+def _works_in_float(node: Node) -> bool:
+    """Whether the node has half-precision values, and is valid with float32 in their place."""
+    values = node.reads() + node.writes()
+    if node.op_type in _EXCLUDED or node.bodies() or not any(v.dtype in HALVES for v in values):
+        return False
+    if any(value.type.kind is not Kind.TENSOR for value in values):
+        return False
+    trial = _rewired(node, {value: _widened(value) for value in values if value.dtype in HALVES})
+    expected = [value.dtype for value in trial.writes()]
+    trial.outputs = [value and Value(value.name) for value in trial.outputs]
+    try:
+        Sweep([]).inference.infer(trial, True)
+    except InvalidGraph:
+        return False
+    return [str(value.dtype) for value in trial.writes()] == list(map(str, expected))
+
+
+def _widened(value: Value) -> Value:
+    return Value(f"{value.name}/float", ValueType.tensor(_FLOAT, value.shape))
+
+
+def _rewired(node: Node, wide: dict[Value, Value]) -> Node:
+    attributes = dict(node.attributes)
+    for name, item in node.attributes.items():
+        if name in _TYPE_ATTRIBUTES and isinstance(item, int) and item in _HALF_CODES:
+            attributes[name] = dtypes.CODES[_FLOAT]
+        elif isinstance(item, np.ndarray) and item.dtype in HALVES:
+            attributes[name] = item.astype(_FLOAT)
+    return replace(
+        node,
+        inputs=[value and wide.get(value, value) for value in node.inputs],
+        outputs=[value and wide.get(value, value) for value in node.outputs],
+        attributes=attributes,
+    )

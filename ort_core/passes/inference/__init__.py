@@ -1,0 +1,110 @@
+"""Infers the types of a node's outputs from those of its inputs.
+
+Whatever is inferred holds in every run that gets as far as the node; the rest is left unknown.
+Shapes that do not fit are no error here, since the node may be in a branch that never runs.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+
+import numpy as np
+
+from ort_bridge.dtypes import DType
+from ort_bridge.errors import OrtError
+from ort_bridge.graph import Kind, Node, Shape, ValueType
+from ort_core.loading import limits
+from ort_core.loading.graphs import about
+from ort_core.loading.schemas import Signature, signature
+from ort_core.loading.tensors import read_dtype, without_shapes
+from ort_core.passes.inference import microsoft, shapes
+from ort_core.passes.inference.contents import contents
+from ort_core.passes.inference.control_flow import Bodies, Visit
+from ort_core.passes.inference.facts import MOST_ELEMENTS, TRACKED, Facts, Unknown
+from ort_core.passes.inference.onnx_rules import OnnxRules
+from ort_core.passes.inference.sizes import Sizes, static
+
+# How a rule fails on operands that do not fit together.
+_NO_ANSWER = (Unknown, ValueError, IndexError, ArithmeticError)
+_OLDEST_OPSET = 7  # before it, broadcasting and many operands were different
+
+
+class Inference(Facts):
+    def __init__(self, visit: Visit, sizes: Sizes) -> None:
+        super().__init__(sizes)
+        self._visit = visit
+        self._onnx = OnnxRules(self)
+
+    def infer(self, node: Node, final: bool) -> None:
+        """Set the types of the node's outputs, and of everything in its bodies."""
+        try:
+            for value, known in zip(node.outputs, self._types(node, final), strict=True):
+                if value is not None:
+                    limits.check_rank(len(known.shape or ()))
+                    # What the file declares is used only where nothing is known.
+                    unknown = known.kind is Kind.UNKNOWN
+                    value.type = without_shapes(value.type) if unknown else self.sizes.named(known)
+        except OrtError as error:
+            raise about(node, error) from None
+        self._follow_contents(node)
+
+    def _types(self, node: Node, final: bool) -> list[ValueType]:
+        known = signature(node.op_type, node.domain, node.opset)
+        count = len(node.outputs)
+        if known is not None:
+            given = tuple(value and without_shapes(value.type) for value in node.inputs)
+            types = known.output_types(given, count)
+        if node.bodies():
+            return Bodies(node, self.sizes, self._visit, final).infer()
+        if known is not None:
+            return self._standard(node, known, types)
+        if node.qualified_type not in microsoft.RULES:
+            return [ValueType()] * count
+        sources, rule = microsoft.RULES[node.qualified_type]
+        found: list[Shape | None] = []
+        with contextlib.suppress(*_NO_ANSWER, KeyError, TypeError):  # nothing checked attributes
+            found = rule(node, self)
+        types = [
+            ValueType.tensor(microsoft.element_type(node, source), shape)
+            for source, shape in zip(sources, found + [None] * len(sources), strict=False)
+        ]
+        return (types + [ValueType()] * count)[:count]
+
+    def _standard(self, node: Node, known: Signature, types: list[ValueType]) -> list[ValueType]:
+        rule = shapes.RULES.get(node.qualified_type)
+        if (dtype := _chosen_dtype(node)) is not None:
+            types = [ValueType.tensor(dtype)]
+            known.check_output(0, types[0])
+        if rule is None or (node.opset < _OLDEST_OPSET and not node.domain):
+            found = self._onnx.infer(node, known.schema) or types
+            return [new if new.kind else old for new, old in zip(found, types, strict=True)]
+        try:
+            shape = rule(node, self)
+        except _NO_ANSWER:
+            return types
+        return [ValueType.tensor(old.dtype, shape) for old in types]
+
+    def _follow_contents(self, node: Node) -> None:
+        result = node.output(0)
+        if result is None or result.dtype not in TRACKED or len(node.outputs) > 1:
+            return
+        self.contents.pop(result, None)  # from a trial of a loop
+        shape = static(result.shape)
+        if node.domain or node.opset < _OLDEST_OPSET or shape is None:
+            return
+        if math.prod(filter(None, shape)) <= MOST_ELEMENTS:
+            with contextlib.suppress(*_NO_ANSWER):
+                if (found := contents(node, shape, self)) is not None:
+                    self.contents[result] = found
+
+
+def _chosen_dtype(node: Node) -> DType | None:
+    """The result's element type, for the operators of `shapes` where an attribute gives it."""
+    match node.qualified_type:
+        case "Cast" if isinstance(node.attributes["to"], int):
+            return read_dtype(node.attributes["to"])
+        case "ConstantOfShape":
+            value = node.attributes.get("value")
+            return np.dtype(np.float32) if value is None else value.dtype
+    return None

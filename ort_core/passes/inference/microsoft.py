@@ -1,0 +1,153 @@
+"""Types for onnxruntime's own operators, which onnx does not define."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+
+from ort_bridge.dtypes import STRING, DType
+from ort_bridge.graph import Dim, Node, Shape
+from ort_core.passes.inference import shapes
+from ort_core.passes.inference.facts import Facts, shape_of
+
+_FLOAT, _INT32 = np.dtype(np.float32), np.dtype(np.int32)
+_Shapes: TypeAlias = Callable[[Node, Facts], list[Shape | None]]
+
+
+def _first(rule: shapes.Rule, *inputs: int) -> _Shapes:
+    """A standard rule for the first output, applied to some of the inputs."""
+
+    def apply(node: Node, facts: Facts) -> list[Shape | None]:
+        return [rule(replace(node, inputs=[node.input(i) for i in inputs]), facts)]
+
+    return apply
+
+
+def _skip_norm(node: Node, facts: Facts) -> list[Shape | None]:
+    return [shape_of(node), None, None, shape_of(node)]
+
+
+def _embedding(node: Node, facts: Facts) -> list[Shape | None]:
+    embedded = (*shape_of(node), shape_of(node, 2)[-1])
+    return [embedded, embedded[:1], embedded]
+
+
+def _attention(node: Node, facts: Facts) -> list[Shape | None]:
+    hidden = node.attributes.get("qkv_hidden_sizes")
+    width = hidden[2] if hidden else facts.sizes.quotient(shape_of(node, 1)[1], 3)
+    return [(*shape_of(node)[:2], width), (2, None, None, None, None)]
+
+
+def _multi_head(node: Node, facts: Facts) -> list[Shape | None]:
+    value = node.input(2)
+    width = value.shape[2] if value and value.shape and len(value.shape) == 3 else None
+    return [(*shape_of(node)[:2], width), *[(None,) * 4] * 3]
+
+
+def _group_query(node: Node, facts: Facts) -> list[Shape | None]:
+    batch, length, width = shape_of(node)
+    if node.input(1) is None:  # query, key and value are packed together
+        heads, shared = node.attributes["num_heads"], node.attributes["kv_num_heads"]
+        width = facts.sizes.multiply(facts.sizes.quotient(width, heads + 2 * shared), heads)
+    return [(batch, length, width), *[(None,) * 4] * 3]
+
+
+def _fused_matmul(node: Node, facts: Facts) -> list[Shape | None]:
+    operands = []
+    for index, side in enumerate("AB"):
+        shape = shape_of(node, index)
+        if node.attributes.get(f"transBatch{side}") and len(shape) > 2:
+            shape = (*shape[1:-1], shape[0], shape[-1])
+        if node.attributes.get(f"trans{side}") and len(shape) > 1:
+            shape = (*shape[:-2], shape[-1], shape[-2])
+        operands.append(shape)
+    return [shapes.product_shape(operands[0], operands[1], facts)]
+
+
+def _gemm(second: int) -> _Shapes:
+    def apply(node: Node, facts: Facts) -> list[Shape | None]:
+        rows = shape_of(node)[1 if node.attributes.get("transA") else 0]
+        return [(rows, shape_of(node, second)[0 if node.attributes.get("transB") else 1])]
+
+    return apply
+
+
+def _n_bits(node: Node, facts: Facts) -> list[Shape | None]:
+    return [(*shape_of(node)[:-1], int(node.attributes["N"]))]
+
+
+def _lstm(node: Node, facts: Facts) -> list[Shape | None]:
+    length, batch, _ = shape_of(node)
+    directions = 2 if node.attributes.get("direction") == "bidirectional" else 1
+    state = (directions, batch, int(node.attributes["hidden_size"]))
+    return [(length, *state), state, state]
+
+
+def _pool(node: Node, facts: Facts) -> list[Shape | None]:
+    shape, last = shape_of(node), node.attributes.get("channels_last")
+    spatial = shape[1:-1] if last else shape[2:]
+    pooled: Shape = (1,) * len(spatial)
+    if "kernel_shape" in node.attributes:
+        pooled = shapes.windows(node, spatial, node.attributes["kernel_shape"], facts)
+    return [(shape[0], *pooled, shape[-1]) if last else shape[:2] + pooled]
+
+
+def _concat(node: Node, facts: Facts) -> list[Shape | None]:
+    return [shapes.concat(replace(node, inputs=node.inputs[2::3]), facts)]
+
+
+def _tokens(node: Node, facts: Facts) -> list[Shape | None]:
+    shape: list[Dim] = list(shape_of(node))
+    # An empty input keeps its rank.
+    return [(*shape, None) if all(facts.sizes.at_least(size, 1) for size in shape) else None]
+
+
+def _unknown(node: Node, facts: Facts) -> list[Shape | None]:
+    return []
+
+
+_SAME = _first(shapes.same, 0)
+# For each operator, the element types of its outputs, and the rule for their shapes. A number
+# stands for that input's type; a tuple offers several, of which the first that is there counts.
+_Source: TypeAlias = int | DType | tuple[int | DType, ...]
+_TABLE: dict[str, tuple[list[_Source], _Shapes]] = {
+    "QAttention": ([2, 2], _attention),
+    "Attention": ([0, 0], _attention),
+    "MultiHeadAttention": ([0, 0, 0, 0], _multi_head),
+    "GroupQueryAttention": ([0, (3, 0), (4, 0), 0], _group_query),
+    "BiasGelu FastGelu Gelu QuickGelu RotaryEmbedding": ([0], _SAME),
+    "QLinearLeakyRelu QLinearSigmoid QLinearSoftmax": ([0], _SAME),
+    "EmbedLayerNormalization": ([2, _INT32, 2], _embedding),
+    "SkipLayerNormalization SkipSimplifiedLayerNormalization": ([0, _FLOAT, _FLOAT, 0], _skip_norm),
+    "FusedMatMul TransposeMatMul": ([0], _fused_matmul),
+    "FusedConv": ([0], _first(shapes.conv, 0, 1)),
+    "FusedGemm": ([0], _gemm(1)),
+    "QGemm": ([(8, _FLOAT)], _gemm(3)),
+    "MatMulBnb4 MatMulNBits": ([0], _n_bits),
+    "GatherBlockQuantized": ([2], _unknown),
+    "DynamicQuantizeMatMul": ([0], _first(shapes.matmul, 0, 1)),
+    "MatMulIntegerToFloat": ([2], _first(shapes.matmul, 0, 1)),
+    "DynamicQuantizeLSTM": ([0, 0, 0], _lstm),
+    "QuantizeLinear": ([(2, np.dtype(np.uint8))], _SAME),
+    "DequantizeLinear": ([1], _SAME),
+    "QLinearAdd QLinearMul": ([0], _first(shapes.broadcast, 0, 3)),
+    "QLinearWhere": ([1], _first(shapes.broadcast, 0, 1, 4)),
+    "QLinearAveragePool QLinearGlobalAveragePool": ([0], _pool),
+    "QLinearConcat": ([2], _concat),
+    "QLinearConv QLinearReduceMean": ([0], _unknown),
+    "Tokenizer": ([STRING], _tokens),
+}
+RULES = {f"com.microsoft.{name}": row for names, row in _TABLE.items() for name in names.split()}
+RULES["SimplifiedLayerNormalization"] = ([1, _FLOAT], _SAME)  # it lives in the standard domain
+
+
+def element_type(node: Node, source: _Source) -> DType | None:
+    for choice in source if isinstance(source, tuple) else (source,):
+        if not isinstance(choice, int):
+            return choice
+        if value := node.input(choice):
+            return value.dtype
+    return None

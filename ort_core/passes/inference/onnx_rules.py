@@ -1,0 +1,90 @@
+"""Asks onnx for the types of one node's outputs."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Hashable
+
+import onnx
+from onnx import NodeProto, TensorProto, TypeProto
+from onnx.defs import OpSchema
+
+from ort_bridge.dtypes import STRING, Array
+from ort_bridge.graph import Node, Value, ValueType
+from ort_bridge.onnx_export import Exporter, write_tensor, write_type
+from ort_core.loading.tensors import read_type, without_shapes
+from ort_core.passes.inference.facts import MOST_ELEMENTS, Facts
+from ort_core.passes.inference.sizes import static
+
+_REFUSALS = (
+    onnx.shape_inference.InferenceError,
+    onnx.checker.ValidationError,
+    ValueError,
+    RuntimeError,
+    IndexError,
+)
+# onnx's shapes for these are not always those of a run; its element types are.
+_TYPES_ONLY = {"STFT", "MaxUnpool", "Adagrad", "Adam", "Momentum"}
+
+
+def attribute_key(node: Node) -> bytes:
+    """Equal only for equal attributes. Unlike `==`, it tells 0.0 from -0.0 and takes arrays."""
+    return pickle.dumps(sorted(node.attributes.items())) if node.attributes else b""
+
+
+class OnnxRules:
+    """Remembers its answers, since a model's layers ask the same questions."""
+
+    def __init__(self, facts: Facts) -> None:
+        self._facts = facts
+        self._exporter = Exporter()
+        self._answers: dict[Hashable, list[ValueType] | None] = {}
+
+    def infer(self, node: Node, schema: OpSchema) -> list[ValueType] | None:
+        if any("?" in str(value.type) for value in node.reads()):
+            return None
+        types = tuple(value and value.type for value in node.inputs)
+        data = [value and self._data(value) for value in node.inputs]
+        contents = tuple(None if array is None else array.tobytes() for array in data)
+        present = tuple(value is not None for value in node.outputs)
+        key = (schema, attribute_key(node), types, contents, present)
+        if key not in self._answers:
+            answer = None if node.op_type in _TYPES_ONLY else self._ask(node, schema, types, data)
+            if answer is None:  # shapes that onnx refuses are for the kernel to judge
+                bare = tuple(known and without_shapes(known) for known in types)
+                answer = self._ask(node, schema, bare, [None] * len(data))
+                answer = answer and [without_shapes(known) for known in answer]
+            self._answers[key] = answer
+        return self._answers[key]
+
+    def _data(self, value: Value) -> Array | None:
+        """The contents of an input that could decide a shape."""
+        if (array := value.constant) is not None:
+            return array if array.size <= MOST_ELEMENTS and array.dtype != STRING else None
+        array = self._facts.contents.get(value)
+        return None if array is None or static(array.flat) is None else array.astype(value.dtype)
+
+    def _ask(
+        self,
+        node: Node,
+        schema: OpSchema,
+        types: tuple[ValueType | None, ...],
+        data: list[Array | None],
+    ) -> list[ValueType] | None:
+        proto = NodeProto(op_type=node.op_type, domain=node.domain)
+        self._exporter.write_attributes(proto, node)
+        input_types: dict[str, TypeProto] = {}
+        input_data: dict[str, TensorProto] = {}
+        for index, (known, array) in enumerate(zip(types, data, strict=True)):
+            name = "" if known is None else f"in{index}"
+            proto.input.append(name)
+            if known is not None:
+                write_type(input_types.setdefault(name, TypeProto()), known)
+            if array is not None:
+                write_tensor(input_data.setdefault(name, TensorProto()), array)
+        proto.output.extend(f"out{i}" if value else "" for i, value in enumerate(node.outputs))
+        try:
+            found = onnx.shape_inference.infer_node_outputs(schema, proto, input_types, input_data)
+        except _REFUSALS:
+            return None
+        return [read_type(found[name]) if name in found else ValueType() for name in proto.output]
