@@ -1,0 +1,85 @@
+/* What a product or a convolution does to its sums before it stores them. */
+#ifndef DENSE_EPILOGUE_H
+#define DENSE_EPILOGUE_H
+
+#include "step.h"
+
+/* Numbered as `Activation` in dense/epilogue.py. */
+enum {
+    ACTIVATION_NONE,
+    ACTIVATION_CLIP, /* to [alpha, beta] */
+    ACTIVATION_LEAKY_RELU,
+    ACTIVATION_HARD_SIGMOID, /* clip(alpha x + beta, 0, 1) */
+    ACTIVATION_HARD_SWISH,   /* x times that */
+    ACTIVATION_SIGMOID,
+    ACTIVATION_SWISH, /* x sigmoid(alpha x) */
+    ACTIVATION_TANH,
+    ACTIVATION_GELU,
+    ACTIVATION_GELU_TANH,
+};
+
+/* activation(sum + bias + residual) + late_residual. All zeros is a no-op. */
+typedef struct Epilogue {
+    const float *bias;          /* one for each column, or NULL */
+    const float *residual;      /* laid out like the result, which it may be; or NULL */
+    const float *late_residual; /* likewise, but never the result itself */
+    int32_t activation;
+    float alpha, beta;
+} Epilogue;
+
+/* The part of a step's parameters that describes its epilogue. */
+#define EPILOGUE_PARAMS                                                                            \
+    int32_t activation;                                                                            \
+    int32_t late_residual;                                                                         \
+    float alpha;                                                                                   \
+    float beta;
+#define EPILOGUE_OF(params, bias_pointer)                                                          \
+    ((Epilogue){.bias = (bias_pointer),                                                            \
+                .activation = (params)->activation,                                                \
+                .alpha = (params)->alpha,                                                          \
+                .beta = (params)->beta})
+
+/* The same epilogue for a part of the result that starts at this column and element. */
+static inline Epilogue epilogue_from(Epilogue epilogue, int64_t column, int64_t element) {
+    if (epilogue.bias)
+        epilogue.bias += column;
+    if (epilogue.residual)
+        epilogue.residual += element;
+    if (epilogue.late_residual)
+        epilogue.late_residual += element;
+    return epilogue;
+}
+
+/* Rows of sums on their way to `c + offsets[row]`. */
+typedef struct Sums {
+    float *data; /* aligned, with each row padded to whole vectors; it is overwritten */
+    int64_t rows, columns;
+    float *c;
+    const int64_t *offsets;
+} Sums;
+
+/* Applies an epilogue and stores the results. */
+typedef void FinishFunction(const Sums *sums, const Epilogue *epilogue);
+ISA_DECLARE(FinishFunction, finish_sums);
+
+/* Applies just the activation to `count` floats. `target` may be `source`. */
+typedef void ActivateFunction(float *target, const float *source, int64_t count,
+                              const Epilogue *epilogue);
+ISA_DECLARE(ActivateFunction, activate_floats);
+
+/* A step's float32 output 0, to which an optional input is added, before the activation or late.
+ *
+ * Whether that input broadcasts is known only at run time. If it has the output's shape, it becomes
+ * the kernels' residual, and lends its memory where it can. If not, `result_finish` adds it. */
+typedef struct Result {
+    float *data;       /* NULL if there is nothing to compute */
+    Epilogue epilogue; /* for the kernels */
+    Epilogue deferred;
+    const OrtbValue *addend;
+} Result;
+
+OrtbStatus result_begin(Step *step, int residual_input, bool is_late, Epilogue epilogue,
+                        int64_t rank, const int64_t *shape, Result *result);
+OrtbStatus result_finish(Step *step, const Result *result);
+
+#endif

@@ -1,0 +1,224 @@
+/* Cuts matrix products into strips whose operands stay in the caches. */
+#include "dense/gemm.h"
+
+enum {
+    /* A block of A, of this depth and this many floats, stays in L2 while B streams past it.
+     * Summing block by block also keeps the rounding error of a long product small. */
+    BLOCK_DEPTH = 512,
+    BLOCK_FLOATS = 56 << 10,
+    MOST_BLOCK_ROWS = 40 * TILE_ROWS,
+    /* A B of this many floats stays in L2 itself, so a few rows of A at a time can stay in L1. */
+    RESIDENT_FLOATS = 40 << 10,
+    RESIDENT_BLOCK_ROWS = 4 * TILE_ROWS,
+    MOST_SPANS = 64,
+};
+
+int64_t gemm_packed_size(Isa isa, int64_t depth, int64_t columns) {
+    return saturating_product(depth, round_up(columns, ISA_PICK(isa, gemm_kernels)->lanes));
+}
+
+typedef struct Packing {
+    const GemmKernels *kernels;
+    Matrix matrix;
+    int64_t depth, columns;
+    float *target;
+} Packing;
+
+static void pack_panels(void *context, int64_t begin, int64_t end, int32_t worker) {
+    (void)worker;
+    enum { BAND_ROWS = 64 }; /* few enough pages of a row-major matrix for the TLB */
+    const Packing *job = context;
+    int64_t width = job->kernels->panel_width;
+    int64_t band = job->matrix.column_stride == 1 ? BAND_ROWS : job->depth;
+    for (int64_t row = 0; row < job->depth; row += band)
+        for (int64_t column = begin * width; column < end * width; column += width) {
+            Slab slab = {row, min_i64(band, job->depth - row), column,
+                         min_i64(width, job->columns - column)};
+            int64_t offset =
+                column * job->depth + row * round_up(slab.columns, job->kernels->lanes);
+            job->kernels->pack(&job->matrix, slab, job->target + offset);
+        }
+}
+
+void gemm_pack(Step *step, Matrix matrix, int64_t depth, int64_t columns, float *target) {
+    Packing job = {ISA_PICK(step->isa, gemm_kernels), matrix, depth, columns, target};
+    int64_t width = job.kernels->panel_width;
+    if (depth > 0)
+        step_parallel(step, pack_panels, &job, ceil_div(columns, width), depth * width);
+}
+
+static int64_t row_count(const Gemm *gemm) {
+    return dims_product(gemm->grid, 0, GRID_RANK);
+}
+
+static int64_t block_depth(int64_t depth) {
+    return depth <= BLOCK_DEPTH ? depth
+                                : round_up(ceil_div(depth, ceil_div(depth, BLOCK_DEPTH)), 16);
+}
+
+static bool is_resident(const Gemm *gemm) {
+    return gemm->packed &&
+           saturating_product(gemm->taps * gemm->run, gemm->columns) <= RESIDENT_FLOATS;
+}
+
+static int64_t block_rows(const Gemm *gemm) {
+    if (is_resident(gemm))
+        return RESIDENT_BLOCK_ROWS;
+    int64_t rows = BLOCK_FLOATS / max_i64(1, block_depth(gemm->taps * gemm->run));
+    return min_i64(MOST_BLOCK_ROWS, round_up(rows, TILE_ROWS));
+}
+
+static void locate_rows(const Gemm *gemm, int64_t first, int64_t count, const float **a,
+                        int64_t *c_offsets) {
+    enum { LAST = GRID_RANK - 1 };
+    for (int64_t row = 0; row < count;) {
+        int64_t a_offset = strided_offset(first + row, GRID_RANK, gemm->grid, gemm->a_strides);
+        int64_t c_offset = strided_offset(first + row, GRID_RANK, gemm->grid, gemm->c_strides);
+        int64_t end = min_i64(count, row + gemm->grid[LAST] - (first + row) % gemm->grid[LAST]);
+        for (; row < end; row++) {
+            a[row] = gemm->a + a_offset;
+            c_offsets[row] = c_offset;
+            a_offset += gemm->a_strides[LAST];
+            c_offset += gemm->c_strides[LAST];
+        }
+    }
+}
+
+/* Lists the parts of a row of A from depth `begin` towards `end`. Returns the depth reached. */
+static int64_t list_spans(const Gemm *gemm, int64_t begin, int64_t end, Span *spans,
+                          int64_t *out_count) {
+    int64_t count = 0;
+    int64_t tap = begin ? begin / gemm->run : 0, skipped = begin - tap * gemm->run;
+    for (; begin < end && count < MOST_SPANS; tap++, skipped = 0) {
+        int64_t start = (gemm->tap_offsets ? gemm->tap_offsets[tap] : 0) + skipped;
+        int64_t length = min_i64(gemm->run - skipped, end - begin);
+        spans[count++] = (Span){start, start + length};
+        begin += length;
+    }
+    *out_count = count;
+    return begin;
+}
+
+/* The bias comes with the first block of the depth and the activation with the last. In between,
+ * the sums so far are the residual. */
+static Epilogue block_epilogue(const Gemm *gemm, bool is_first, bool is_last) {
+    Epilogue epilogue = gemm->epilogue;
+    if (!is_first) {
+        epilogue.bias = NULL;
+        epilogue.residual = gemm->c;
+    }
+    if (!is_last) {
+        epilogue.activation = ACTIVATION_NONE;
+        epilogue.late_residual = NULL;
+    }
+    return epilogue;
+}
+
+static void multiply_piece(const GemmKernels *kernels, const Gemm *gemm, Piece piece,
+                           float *scratch) {
+    const float *a[MOST_BLOCK_ROWS];
+    int64_t c_offsets[MOST_BLOCK_ROWS];
+    Span spans[MOST_SPANS];
+    locate_rows(gemm, piece.first_row, piece.rows, a, c_offsets);
+
+    int64_t width = kernels->panel_width, depth = gemm->taps * gemm->run;
+    int64_t first_column = piece.first_panel * width;
+    int64_t end_column = min_i64(piece.end_panel * width, gemm->columns);
+    int64_t group = piece.rows == 1 && gemm->packed ? kernels->row_panels * width : width;
+    int64_t most_depth = block_depth(depth);
+    Strip strip = {.rows = piece.rows, .a = a, .spans = spans, .c_offsets = c_offsets};
+    strip.panel_stride = depth * width;
+    if (gemm->packed && !is_resident(gemm))
+        strip.ahead_step =
+            ceil_div(width * (int64_t)sizeof(float), ceil_div(piece.rows, TILE_ROWS));
+
+    int64_t begin = 0;
+    do {
+        int64_t end =
+            list_spans(gemm, begin, min_i64(depth, begin + most_depth), spans, &strip.span_count);
+        Epilogue epilogue = block_epilogue(gemm, begin == 0, end == depth);
+        for (int64_t column = first_column; column < end_column; column += strip.columns) {
+            strip.columns =
+                end_column - column >= group ? group : min_i64(width, end_column - column);
+            if (gemm->packed) {
+                int64_t padded =
+                    strip.columns < width ? round_up(strip.columns, kernels->lanes) : width;
+                strip.b = gemm->packed + column * depth + begin * padded;
+                int64_t next = (column + width) * depth + begin * width;
+                if (column + width >= end_column && end < depth)
+                    next = first_column * depth + end * width;
+                else if (column + width >= end_column)
+                    next = end_column < gemm->columns ? end_column * depth : 0;
+                strip.ahead = (uintptr_t)gemm->packed + (uintptr_t)next * sizeof(float);
+            } else {
+                Slab slab = {begin, end - begin, column, strip.columns};
+                gemm->pack(gemm->source ? gemm->source : &gemm->matrix, slab, scratch);
+                strip.b = scratch;
+                strip.ahead = (uintptr_t)scratch;
+            }
+            strip.c = gemm->c + column;
+            strip.epilogue = epilogue_from(epilogue, column, column);
+            kernels->multiply(&strip);
+        }
+        begin = end;
+    } while (begin < depth);
+}
+
+typedef struct Batch {
+    const GemmKernels *kernels;
+    const Gemm *first;
+    GemmSelector *select;
+    const void *context;
+    Split split;
+    float *scratch; /* a slab for each thread */
+} Batch;
+
+static void multiply_pieces(void *context, int64_t begin, int64_t end, int32_t worker) {
+    const Batch *batch = context;
+    float *scratch = batch->scratch;
+    if (scratch)
+        scratch += worker * BLOCK_DEPTH * batch->kernels->panel_width;
+    Gemm gemm = *batch->first;
+    int64_t selected = 0;
+    for (int64_t task = begin; task < end; task++) {
+        Piece piece = split_piece(&batch->split, task);
+        if (piece.product != selected) {
+            gemm = *batch->first;
+            batch->select(batch->context, selected = piece.product, &gemm);
+        }
+        multiply_piece(batch->kernels, &gemm, piece, scratch);
+    }
+}
+
+static Split split_batch(const GemmKernels *kernels, int threads, const Gemm *first,
+                         int64_t count) {
+    int64_t width = kernels->panel_width;
+    return split_products(threads, count, row_count(first), block_rows(first),
+                          ceil_div(first->columns, width), first->taps * first->run * width);
+}
+
+OrtbStatus gemm_run_batch(Step *step, const Gemm *first, int64_t count, GemmSelector *select,
+                          const void *context) {
+    if (count == 0 || first->columns == 0 || row_count(first) == 0)
+        return ORTB_OK;
+    const GemmKernels *kernels = ISA_PICK(step->isa, gemm_kernels);
+    Batch batch = {
+        kernels, first, select, context, split_batch(kernels, step->threads, first, count), NULL};
+    if (!first->packed)
+        TRY(step_scratch(step, step->threads * BLOCK_DEPTH * kernels->panel_width, sizeof(float),
+                         &batch.scratch));
+    split_run(step, &batch.split, multiply_pieces, &batch);
+    return ORTB_OK;
+}
+
+OrtbStatus gemm_run(Step *step, const Gemm *gemm) {
+    return gemm_run_batch(step, gemm, 1, NULL, NULL);
+}
+
+void gemm_serial(Isa isa, const Gemm *gemm) {
+    const GemmKernels *kernels = ISA_PICK(isa, gemm_kernels);
+    int64_t rows = row_count(gemm), most = block_rows(gemm);
+    int64_t panels = ceil_div(gemm->columns, kernels->panel_width);
+    for (int64_t row = 0; row < rows; row += most)
+        multiply_piece(kernels, gemm, (Piece){0, row, min_i64(most, rows - row), 0, panels}, NULL);
+}

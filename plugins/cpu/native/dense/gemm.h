@@ -1,0 +1,134 @@
+/* Float32 matrix products, C = epilogue(A B).
+ *
+ * B is packed into panels as wide as the kernels' tile, each holding its rows one after another;
+ * the last panel is only as many vectors wide as it needs. A is read where it lies.
+ *
+ * To multiply by a constant, pack it once (`pack_matrix` in dense/packing.py, or `gemm_pack`),
+ * then:
+ *
+ *     Gemm gemm = gemm_of(rows, columns, depth, a, a_stride, c, c_stride);
+ *     gemm.packed = packed;
+ *     gemm.epilogue.bias = bias;       optional; to accumulate, set epilogue.residual = c
+ *     TRY(gemm_run(step, &gemm));      or gemm_serial(isa, &gemm), inside a task
+ */
+#ifndef DENSE_GEMM_H
+#define DENSE_GEMM_H
+
+#include "dense/epilogue.h"
+#include "dense/strides.h"
+
+enum {
+    TILE_ROWS = 6, /* on every instruction set, six rows of accumulators fill the registers */
+    GRID_RANK = 4, /* a batch of volumes */
+};
+
+/* A matrix with any strides. */
+typedef struct Matrix {
+    const float *data;
+    int64_t row_stride, column_stride;
+    const float *scales; /* a factor for each column, or NULL */
+} Matrix;
+
+/* A part of one panel. */
+typedef struct Slab {
+    int64_t first_row, rows, first_column, columns;
+} Slab;
+
+/* Writes a slab of some matrix as the kernels read it: each row padded with zeros to whole vectors.
+ */
+typedef void PackFunction(const void *source, Slab slab, float *target);
+
+typedef struct Gemm {
+    /* Rows are the points of a grid, the last axis fastest: one axis for a matrix, more for the
+     * pixels of a convolution. Each axis has a stride in A and one in C. */
+    int64_t grid[GRID_RANK], a_strides[GRID_RANK], c_strides[GRID_RANK];
+    int64_t columns;
+    /* A row of A is `taps` runs of `run` floats, at these offsets (NULL for one run, at 0). */
+    int64_t taps, run;
+    const int64_t *tap_offsets;
+    const float *a;
+    float *c;
+    /* B is packed already, or `pack` packs each slab of `source` when it is needed. */
+    const float *packed;
+    PackFunction *pack;
+    const void *source;
+    Matrix matrix; /* the source, if `source` is NULL */
+    Epilogue epilogue;
+} Gemm;
+
+static inline Gemm gemm_of(int64_t rows, int64_t columns, int64_t depth, const float *a,
+                           int64_t a_stride, float *c, int64_t c_stride) {
+    return (Gemm){.grid = {1, 1, 1, rows},
+                  .a_strides = {0, 0, 0, a_stride},
+                  .c_strides = {0, 0, 0, c_stride},
+                  .columns = columns,
+                  .taps = 1,
+                  .run = depth,
+                  .a = a,
+                  .c = c};
+}
+
+/* How many floats a packed matrix takes. */
+int64_t gemm_packed_size(Isa isa, int64_t depth, int64_t columns);
+/* Packs a whole matrix, on the step's threads. */
+void gemm_pack(Step *step, Matrix matrix, int64_t depth, int64_t columns, float *target);
+
+/* On the step's threads, if that pays. Takes scratch memory only if B is not packed. */
+OrtbStatus gemm_run(Step *step, const Gemm *gemm);
+/* On this thread. B must be packed. */
+void gemm_serial(Isa isa, const Gemm *gemm);
+
+/* Turns a copy of the first product of a batch into product number `index`, which has as many rows
+ * and at most as many columns. */
+typedef void GemmSelector(const void *context, int64_t index, Gemm *gemm);
+OrtbStatus gemm_run_batch(Step *step, const Gemm *first, int64_t count, GemmSelector *select,
+                          const void *context);
+
+/* How products are shared among threads: each is cut into blocks of rows and chunks of panels. */
+typedef struct Split {
+    int64_t rows, panels;
+    int64_t row_blocks, chunks;
+    int64_t tasks; /* of all the products */
+    bool parallel;
+} Split;
+
+typedef struct Piece {
+    int64_t product, first_row, rows, first_panel, end_panel;
+} Piece;
+
+/* `panel_cost` is the multiplications that one row takes in one panel. */
+Split split_products(int threads, int64_t count, int64_t rows, int64_t block_rows, int64_t panels,
+                     int64_t panel_cost);
+Piece split_piece(const Split *split, int64_t task);
+void split_run(Step *step, const Split *split, OrtbTaskFunction task, void *context);
+
+/* The floats of a row of A from `begin` up to `end`. */
+typedef struct Span {
+    int64_t begin, end;
+} Span;
+
+/* Some rows of A times one slab: the kernels' unit of work. */
+typedef struct Strip {
+    int64_t rows, columns;
+    const float *const *a; /* for each row */
+    const Span *spans;     /* together as long as the slab */
+    int64_t span_count;
+    const float *b;
+    int64_t panel_stride; /* a single row may take `row_panels` whole panels, this far apart */
+    float *c;
+    const int64_t *c_offsets; /* for each row */
+    Epilogue epilogue;
+    /* Memory that is wanted next, fetched `ahead_step` bytes at a time with each row of the slab.
+     */
+    uintptr_t ahead;
+    int64_t ahead_step;
+} Strip;
+
+typedef struct GemmKernels {
+    int64_t lanes, panel_width, row_panels;
+    void (*multiply)(const Strip *strip);
+    PackFunction *pack; /* of a Matrix */
+} GemmKernels;
+ISA_DECLARE(const GemmKernels, gemm_kernels);
+
+#endif

@@ -1,0 +1,81 @@
+/* The shape of the register tile, and what its kernels share. */
+#ifndef DENSE_TILE_H
+#define DENSE_TILE_H
+
+#include "dense/gemm.h"
+#include "isa/simd.h"
+
+/* Six rows of this many accumulators leave room for a row of B and an element of A. */
+#if defined(ISA_AVX512) || defined(ISA_NEON)
+#define TILE_VECTORS 4 /* of 32 registers */
+#else
+#define TILE_VECTORS 2 /* of 16 */
+#endif
+#define PANEL_WIDTH (TILE_VECTORS * LANES)
+
+enum { CACHE_LINE = 64, MOST_SUMS = TILE_ROWS * TILE_VECTORS };
+
+/* Calls X(rows, vectors) for every shape of tile. */
+#define EACH_HEIGHT(X, vectors)                                                                    \
+    X(1, vectors) X(2, vectors) X(3, vectors) X(4, vectors) X(5, vectors) X(6, vectors)
+#if TILE_VECTORS == 4
+#define EACH_TILE(X) EACH_HEIGHT(X, 1) EACH_HEIGHT(X, 2) EACH_HEIGHT(X, 3) EACH_HEIGHT(X, 4)
+#else
+#define EACH_TILE(X) EACH_HEIGHT(X, 1) EACH_HEIGHT(X, 2)
+#endif
+
+/* Loops whose bounds are constant once inlined, so that arrays they index stay in registers. */
+#define EACH(index, count) UNROLL for (int index = 0; index < (count); index++)
+
+/* `tall` tiles of `height` rows, then `lower` ones of a row less. */
+typedef struct Tiling {
+    int64_t height, tall, lower;
+} Tiling;
+
+/* Spreads rows evenly: a last tile of one or two rows would wait on its own sums. */
+INLINE Tiling tile_rows(int64_t rows) {
+    int64_t tiles = (rows + TILE_ROWS - 1) / TILE_ROWS, height = TILE_ROWS;
+    while ((height - 1) * tiles >= rows)
+        height--;
+    int64_t lower = tiles * height - rows;
+    return (Tiling){height, tiles - lower, lower};
+}
+
+/* Whether an epilogue is short enough to apply in registers. `finish_sums` applies any. */
+INLINE bool is_simple(const Epilogue *epilogue) {
+    return epilogue->activation <= ACTIVATION_CLIP && !epilogue->late_residual;
+}
+
+/* Stores `rows` by `vectors` sums at `c + offsets[row]`. Only `columns` of each row exist. */
+INLINE void finish_tile(int rows, int vectors, vec *sums, int64_t columns, float *c,
+                        const int64_t *offsets, const Epilogue *epilogue) {
+    if (columns < vectors * LANES || !is_simple(epilogue)) {
+        vec spilled[MOST_SUMS];
+        EACH (i, rows * vectors)
+            spilled[i] = sums[i];
+        Sums tile = {(float *)spilled, rows, columns, c, offsets};
+        ISA_NAME(finish_sums)(&tile, epilogue);
+        return;
+    }
+    const float *bias = epilogue->bias, *residual = epilogue->residual;
+    if (bias)
+        EACH (v, vectors)
+            EACH (row, rows)
+                sums[row * vectors + v] += vec_load(bias + v * LANES);
+    if (residual)
+        EACH (row, rows)
+            EACH (v, vectors)
+                sums[row * vectors + v] += vec_load(residual + offsets[row] + v * LANES);
+    if (epilogue->activation == ACTIVATION_CLIP) {
+        float low = epilogue->alpha, high = epilogue->beta;
+        EACH (i, rows * vectors)
+            sums[i] = vec_clamp(sums[i], low, high);
+    }
+    EACH (row, rows) {
+        float *target = c + offsets[row];
+        EACH (v, vectors)
+            vec_store(target + v * LANES, sums[row * vectors + v]);
+    }
+}
+
+#endif

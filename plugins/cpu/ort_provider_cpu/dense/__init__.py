@@ -1,0 +1,1 @@
+"""Products, convolutions, pooling, normalisation and attention: their lowerings and fusions."""
