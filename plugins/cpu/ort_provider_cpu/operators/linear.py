@@ -8,7 +8,14 @@ from typing import Any
 import numpy as np
 
 from ort_bridge.dtypes import FLOATS, Array
-from ort_provider_cpu.operators.common import NUMBERS, check_rank, check_same_type
+from ort_provider_cpu.operators.common import (
+    NUMBERS,
+    check_indices,
+    check_rank,
+    check_same_type,
+    check_shape,
+    check_size,
+)
 from ort_provider_cpu.operators.registry import kernel
 
 
@@ -53,3 +60,23 @@ def einsum(*inputs: Array, equation: str) -> Array:
 @kernel("Det", types=FLOATS)
 def determinant(x: Array) -> Any:
     return np.linalg.det(x)
+
+
+@kernel("GroupedMatMul", types=FLOATS)
+def grouped_matmul(
+    x: Array, weights: Array, groups: Array, bias: Array | None = None, *, transB: int = 0
+) -> Array:
+    """One product for each group that is used, over all the rows that chose it."""
+    check_rank("input", x, 2)
+    check_rank("weights", weights, 3)
+    check_shape("group_indices", groups, [len(x), groups.shape[-1]])
+    check_indices(groups, len(weights), lowest=0)
+    weights = weights.mT if transB else weights
+    y = np.empty(check_size([*groups.shape, weights.shape[2]], x.dtype), x.dtype)
+    for group in np.unique(groups):
+        rows, slots = np.nonzero(groups == group)
+        y[rows, slots] = matmul(x[rows], weights[group])
+    if bias is not None:
+        check_shape("bias", bias, [len(weights), weights.shape[2]])
+        y += bias[groups]
+    return y
