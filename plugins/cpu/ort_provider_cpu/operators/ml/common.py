@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ort_bridge.dtypes import STRING, Array
+from ort_provider_cpu.operators.activations import sigmoid
+from ort_provider_cpu.operators.common import check_choice
 from ort_provider_cpu.operators.registry import kernel
 
 DOMAIN = "ai.onnx.ml"
@@ -26,8 +28,7 @@ _Choice = TypeVar("_Choice")
 
 
 def one_of(name: str, value: _Choice, choices: Collection[_Choice]) -> _Choice:
-    if value not in choices:
-        raise ValueError(f"{name} is {value!r}; expected one of {', '.join(map(str, choices))}")
+    check_choice(name, value, choices)
     return value
 
 
@@ -62,11 +63,6 @@ def as_rows(x: Array, features: int | None = None) -> Array:
     return np.atleast_2d(x)
 
 
-def logistic(x: Array) -> Array:
-    result: Array = 1 / (1 + np.exp(-x))
-    return result
-
-
 def _quantile(p: float) -> float:
     if 0 < p < 1:
         return NormalDist().inv_cdf(p)
@@ -76,7 +72,7 @@ def _quantile(p: float) -> float:
 def transformed(scores: Array, transform: str) -> Array:
     """Apply a `post_transform` to each row."""
     if transform == "LOGISTIC":
-        return logistic(scores)
+        return np.asarray(sigmoid(scores))
     if transform == "PROBIT":
         return np.vectorize(_quantile, otypes=[np.float64])(scores)  # type: ignore[no-any-return]
     if transform == "NONE":
@@ -85,7 +81,7 @@ def transformed(scores: Array, transform: str) -> Array:
     if transform == "SOFTMAX_ZERO":
         weights[np.abs(scores) <= NEGLIGIBLE] = 0
     total = weights.sum(axis=1, keepdims=True)
-    return np.where(total == 0, 1 / weights.shape[1], weights / total)
+    return np.asarray(np.where(total == 0, 1 / weights.shape[1], weights / total))
 
 
 def both_classes(score: Array, *, complement: bool) -> Array:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ort_bridge.dtypes import Array
+from ort_provider_cpu.operators.common import check_indices, check_size
 from ort_provider_cpu.operators.ml.common import NUMBERS, as_rows, ml_kernel, one_of
 
 
@@ -23,8 +24,7 @@ def _per_feature(name: str, values: Array, x: Array) -> Array:
 def array_feature_extractor(x: Array, indices: Array) -> Array:
     if x.ndim == 0:
         raise ValueError("the input is a scalar; expected features along its last axis")
-    if indices.size and not 0 <= indices.min() <= indices.max() < x.shape[-1]:
-        raise ValueError(f"an index lies outside the input's {x.shape[-1]} features")
+    check_indices(indices, x.shape[-1], lowest=0)
     return np.atleast_2d(x).take(indices.reshape(-1), axis=-1)
 
 
@@ -42,6 +42,7 @@ def feature_vectorizer(*inputs: Array, inputdimensions: Sequence[int]) -> Array:
     for x, width in zip(inputs, inputdimensions, strict=True):
         x = np.atleast_2d(x)
         x = x.reshape(len(x), np.prod(x.shape[1:]))[:, :width].astype(np.float32)
+        check_size([len(x), width])
         parts.append(np.pad(x, [(0, 0), (0, width - x.shape[1])]))
     return np.hstack(parts)
 

@@ -156,15 +156,16 @@ class Forest:
         # The table: the roots, and then the two successors of each test.
         entries = np.append(splits.roots, np.stack([tests.inside, tests.outside], axis=1))
         test = np.maximum(entries, -1)  # a leaf selects what is appended below
+        self.is_leaf = entries < 0
         self.low = np.append(tests.low, _NO_KEY)[test]
         self.span = np.append(tests.high - tests.low, NAN_KEY)[test]
         self.column = np.append(columns, 0)[test]
-        self.next = np.where(entries < 0, np.arange(len(entries)), len(splits.roots) + 2 * entries)
+        self.next = np.where(self.is_leaf, np.arange(len(entries)), len(splits.roots) + 2 * entries)
 
         order = np.argsort(leaves, kind="stable")
         self.targets, self.weights = targets[order], weights[order].astype(np.float64)
         counts = np.bincount(leaves, minlength=leaf_count + 1)
-        leaf = np.where(entries < 0, ~entries, leaf_count)
+        leaf = np.where(self.is_leaf, ~entries, leaf_count)
         self.first_vote, self.vote_count = (np.cumsum(counts) - counts)[leaf], counts[leaf]
 
     @property

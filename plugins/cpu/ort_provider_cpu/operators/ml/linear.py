@@ -26,7 +26,7 @@ class _Linear:
         self, coefficients: Sequence[float], intercepts: Sequence[float], count: int, transform: str
     ) -> None:
         self.weights = matrix("coefficients", coefficients, count).T
-        self.intercepts = sized("intercepts", intercepts or [0] * count, count)
+        self.intercepts = sized("intercepts", intercepts or np.zeros(count), count)
         self.transform = one_of("post_transform", transform, TRANSFORMS)
 
     def scores(self, x: Array) -> Array:

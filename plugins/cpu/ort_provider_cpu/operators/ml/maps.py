@@ -9,6 +9,7 @@ import numpy as np
 
 from ort_bridge.dtypes import STRING, Array
 from ort_bridge.graph import Node
+from ort_provider_cpu.operators.common import check_size
 from ort_provider_cpu.operators.ml.common import as_rows, labels, ml_kernel, one_of
 
 
@@ -71,6 +72,8 @@ class CastMap:
             values = np.array([float(item) for item in items], np.float32)
         if not self.sparse:
             return values[None]
-        row = np.full((1, self.length), "0.f" if values.dtype == STRING else 0, values.dtype)
+        row = np.full(
+            check_size([1, self.length]), "0.f" if values.dtype == STRING else 0, values.dtype
+        )
         row[0, keys] = values
         return row

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from ort_bridge.dtypes import Array
+from ort_provider_cpu.operators.activations import sigmoid
 from ort_provider_cpu.operators.ml.common import (
     NUMBERS,
     TRANSFORMS,
     as_rows,
     both_classes,
     labels,
-    logistic,
     matrix,
     ml_kernel,
     one_of,
@@ -167,7 +167,7 @@ class SVMClassifier:
 
         best = tournament(scores > 0).sum(axis=2).argmax(axis=1)
         if self.platt is not None:
-            wins = logistic(-(scores * self.platt[0] + self.platt[1]))
+            wins = sigmoid(-(scores * self.platt[0] + self.platt[1]))
             scores = _couple(tournament(wins.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)))
         elif classes == 2:
             scores = both_classes(scores, complement=False)

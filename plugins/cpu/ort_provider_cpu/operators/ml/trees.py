@@ -94,7 +94,7 @@ def _numbered_forest(attributes: Mapping[str, Any], prefix: str) -> Forest:
 
     def successors(name: str) -> Array:
         found = directory.find(name, trees[branch], _vector(attributes, name, count)[branch])
-        return reference[found]  # type: ignore[no-any-return]
+        return reference[found]
 
     splits = Splits(
         modes=modes[branch],

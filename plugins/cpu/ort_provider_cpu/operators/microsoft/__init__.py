@@ -1,0 +1,26 @@
+"""The `com.microsoft` operators that published models use.
+
+onnxruntime's optimisers and quantisers write them, and its CPU provider defines their behaviour.
+"""
+
+from ort_provider_cpu.operators.microsoft import (
+    attention,
+    blocks,
+    fused,
+    grouped_attention,
+    integer_products,
+    normalization,
+    qlinear,
+    text,
+)
+
+__all__ = [
+    "attention",
+    "blocks",
+    "fused",
+    "grouped_attention",
+    "integer_products",
+    "normalization",
+    "qlinear",
+    "text",
+]
