@@ -27,6 +27,11 @@ RECIPES = {
     "exported": ["resnet50", "distilgpt2", "whisper_encoder"],
     "published": ["piper", "silero_vad", "ocr_det", "ocr_rec", "ocr_cls"],
     "classical": ["sklearn_pipeline", "sklearn_forest", "sklearn_tfidf", "lightgbm", "xgboost"],
+    "converted": [
+        *("minilm_fp16", "minilm_4bit", "resnet50_qdq", "resnet50_qlinear"),
+        *("minilm_optimized", "minilm_int8_optimized", "resnet50_optimized"),
+        *("distilgpt2_optimized", "ocr_rec_optimized", "minilm_fused", "minilm_fused_int8"),
+    ],
 }
 NAMES = [name for names in RECIPES.values() for name in names]
 
