@@ -9,9 +9,16 @@ from typing import Protocol
 import ml_dtypes
 import numpy as np
 
+from ort_bridge.dtypes import DType
 from ort_bridge.graph import Node, Value
 
-FLOATS = frozenset(map(np.dtype, (np.float16, ml_dtypes.bfloat16, np.float32, np.float64)))
+_EPSILONS: dict[DType, float] = {
+    np.dtype(np.float16): 2**-10,
+    np.dtype(ml_dtypes.bfloat16): 2**-7,
+    np.dtype(np.float32): 2**-23,
+    np.dtype(np.float64): 2**-52,
+}
+FLOATS = frozenset(_EPSILONS)
 _MILD = 1e4
 """Factors within this of 1 may be applied in another order: no ordinary value overflows."""
 
@@ -74,7 +81,7 @@ def scaling(node: Node | None) -> tuple[Value, float] | None:
 
 def is_close(number: float, exact: float, like: Value) -> bool:
     """Whether a number is `exact`, but for a few roundings to the type of `like`."""
-    return math.isclose(number, exact, rel_tol=2 * float(ml_dtypes.finfo(like.dtype).eps))
+    return like.dtype is not None and math.isclose(number, exact, rel_tol=2 * _EPSILONS[like.dtype])
 
 
 def permutation(node: Node) -> tuple[int, ...] | None:

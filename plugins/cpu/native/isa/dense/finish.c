@@ -61,6 +61,27 @@ void ISA_NAME(activate_floats)(float *target, const float *source, int64_t count
     }
 }
 
+/* In one pass. */
+static void finish_simply(const Sums *sums, const Epilogue *epilogue) {
+    const vec *data = (const vec *)sums->data;
+    const float *bias = epilogue->bias, *residual = epilogue->residual;
+    const int64_t *offsets = sums->offsets;
+    int64_t rows = sums->rows, columns = sums->columns, vectors = (columns + LANES - 1) / LANES;
+    float *c = sums->c;
+    Bounds bounds = clip_bounds(epilogue);
+    for (int64_t column = 0; column < columns; column += LANES, data++) {
+        int64_t left = columns - column;
+        vec base = bias ? vec_load_upto(bias + column, left) : (vec){0};
+        for (int64_t row = 0; row < rows; row++) {
+            vec sum = data[row * vectors] + base;
+            if (residual)
+                sum += vec_load_upto(residual + offsets[row] + column, left);
+            vec_store_upto(c + offsets[row] + column, vec_clamp(sum, bounds.low, bounds.high),
+                           left);
+        }
+    }
+}
+
 void ISA_NAME(finish_sums)(const Sums *sums, const Epilogue *epilogue) {
     vec *data = (vec *)sums->data;
     const float *bias = epilogue->bias, *residual = epilogue->residual;
@@ -68,6 +89,10 @@ void ISA_NAME(finish_sums)(const Sums *sums, const Epilogue *epilogue) {
     const int64_t *offsets = sums->offsets;
     int64_t rows = sums->rows, columns = sums->columns, vectors = (columns + LANES - 1) / LANES;
     float *c = sums->c;
+    if (is_simple(epilogue)) {
+        finish_simply(sums, epilogue);
+        return;
+    }
     for (int64_t v = 0, column = 0; v < vectors; v++, column += LANES) {
         int64_t left = columns - column;
         vec base = bias ? vec_load_upto(bias + column, left) : (vec){0};

@@ -27,6 +27,9 @@ enum { CACHE_LINE = 64, MOST_SUMS = TILE_ROWS * TILE_VECTORS };
 /* Loops whose bounds are constant once inlined, so that arrays they index stay in registers. */
 #define EACH(index, count) UNROLL for (int index = 0; index < (count); index++)
 
+/* Stops the compiler from replacing a running offset with many precomputed ones, which spill. */
+#define KEEP_IN_REGISTER(variable) __asm__("" : "+r"(variable))
+
 /* `tall` tiles of `height` rows, then `lower` ones of a row less. */
 typedef struct Tiling {
     int64_t height, tall, lower;
@@ -44,6 +47,17 @@ INLINE Tiling tile_rows(int64_t rows) {
 /* Whether an epilogue is short enough to apply in registers. `finish_sums` applies any. */
 INLINE bool is_simple(const Epilogue *epilogue) {
     return epilogue->activation <= ACTIVATION_CLIP && !epilogue->late_residual;
+}
+
+typedef struct Bounds {
+    float low, high;
+} Bounds;
+
+/* Those of a Clip; for any other activation, bounds that change nothing. */
+INLINE Bounds clip_bounds(const Epilogue *epilogue) {
+    if (epilogue->activation == ACTIVATION_CLIP)
+        return (Bounds){epilogue->alpha, epilogue->beta};
+    return (Bounds){-__builtin_inff(), __builtin_inff()};
 }
 
 /* Stores `rows` by `vectors` sums at `c + offsets[row]`. Only `columns` of each row exist. */

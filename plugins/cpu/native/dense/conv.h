@@ -1,0 +1,43 @@
+/* Convolution of channel-last images, by one of three methods. */
+#ifndef DENSE_CONV_H
+#define DENSE_CONV_H
+
+#include "dense/gemm.h"
+#include "dense/window.h"
+
+/* Numbered as `Method` in dense/convolution.py. */
+enum { CONV_DIRECT, CONV_DEPTHWISE, CONV_WINOGRAD_2, CONV_WINOGRAD_4 };
+
+typedef struct Convolution {
+    Window window;
+    int64_t filters, groups;
+    const float *x, *packed;
+    float *y;
+    Epilogue epilogue;
+    /* For the direct method alone: */
+    int64_t y_strides[GRID_RANK];
+    bool channels_first; /* of `x` */
+    Epilogue prologue;   /* an activation for `x`, before it is padded */
+} Convolution;
+
+/* A matrix product whose rows are pixels. For each group, the weights are a packed matrix with a
+ * row for each tap and channel, the channel fastest. */
+OrtbStatus convolve_direct(Step *step, const Convolution *conv);
+
+/* One filter for each channel, on at most two axes, and no residual. The weights are [tap,
+ * channel]. An OrtbTaskFunction of a Convolution, whose items are blocks of DEPTHWISE_BLOCK pixels
+ * in a row. */
+typedef void DepthwiseFunction(void *conv, int64_t begin, int64_t end, int32_t worker);
+ISA_DECLARE(DepthwiseFunction, convolve_depthwise);
+enum { DEPTHWISE_BLOCK = 8 }; /* enough sums in flight to hide a multiply-add's latency */
+
+/* Winograd's F(2x2, 3x3) or F(4x4, 3x3), as `side` says, for one group and no stride or dilation.
+ * The weights are [panel, position in a transformed tile, channel, filter in the panel]. */
+typedef struct Winograd {
+    OrtbStatus (*convolve)(Step *step, const Convolution *conv, int side);
+    /* Transforms one panel of [channel, tap, `width`] weights. */
+    void (*transform)(const float *panel, int64_t channels, int64_t width, int side, float *target);
+} Winograd;
+ISA_DECLARE(const Winograd, winograd);
+
+#endif

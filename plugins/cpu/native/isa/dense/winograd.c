@@ -1,0 +1,289 @@
+/* 3x3 convolution with fewer multiplications. The image is cut into overlapping tiles; tiles and
+ * weights are transformed so that each position in a tile needs one plain matrix product; and the
+ * products are transformed back into `side` by `side` pixels. */
+#include "dense/conv.h"
+#include "isa/dense/tile.h"
+#include "isa/dense/winograd_transforms.h"
+
+enum {
+    TAPS = 3,
+    MOST_SIDE = 4,
+    MOST_EDGE = MOST_SIDE + TAPS - 1,
+    MOST_POSITIONS = MOST_EDGE * MOST_EDGE,
+    /* A block of transformed tiles stays in L2 if it can, but is tall enough to repay reading the
+     * weights. */
+    BLOCK_FLOATS = 72 << 10,
+    LEAST_BLOCK_TILES = 3 * TILE_ROWS,
+    MOST_BLOCK_TILES = 8 * TILE_ROWS,
+    /* Added to the distance between positions, or all would share a few sets of the cache. */
+    SKEW = CACHE_LINE / sizeof(float),
+};
+
+typedef struct Job {
+    const Convolution *conv;
+    int side, positions;
+    int64_t tiles_down, tiles_across, tiles, blocks;
+    int64_t tile_stride, input_stride, product_stride; /* the last two, between positions */
+    const float *zeros;                                /* a pixel of padding */
+    float *inputs, *products;                          /* one block's, for each thread */
+    int64_t first_tile, tile_count;                    /* of a block that the threads share */
+} Job;
+
+typedef struct Corner {
+    int64_t image, y, x;
+} Corner;
+
+static Corner corner_of(const Job *job, int64_t tile) {
+    int64_t row = tile / job->tiles_across;
+    return (Corner){row / job->tiles_down, row % job->tiles_down * job->side,
+                    tile % job->tiles_across * job->side};
+}
+
+static void locate_inputs(const Job *job, Corner corner, const float **pixels) {
+    const Window *window = &job->conv->window;
+    const Slide *rows = &window->slides[AXIS_HEIGHT], *columns = rows + 1;
+    int64_t top = corner.y - rows->before, left = corner.x - columns->before;
+    for (int64_t y = top; y < top + job->side + 2; y++)
+        for (int64_t x = left; x < left + job->side + 2; x++) {
+            bool inside =
+                (uint64_t)y < (uint64_t)rows->size && (uint64_t)x < (uint64_t)columns->size;
+            int64_t pixel = (corner.image * rows->size + y) * columns->size + x;
+            *pixels++ = inside ? job->conv->x + pixel * window->channels : job->zeros;
+        }
+}
+
+/* There is at least a vector of channels: the last vector overlaps the one before. */
+INLINE void transform_tile(int side, const float *const *pixels, int64_t channels, float *target,
+                           int64_t stride) {
+    const int edge = side + 2;
+    for (int64_t next = 0; next < channels; next += LANES) {
+        int64_t channel = min_i64(next, channels - LANES);
+        vec square[MOST_POSITIONS], line[MOST_EDGE];
+        for (int x = 0; x < edge; x++) {
+            EACH (y, edge)
+                line[y] = vec_load(pixels[y * edge + x] + channel);
+            transform_inputs(side, line, 1);
+            EACH (y, edge)
+                square[y * edge + x] = line[y];
+        }
+        float *position = target + channel;
+        for (int y = 0; y < edge; y++) {
+            EACH (x, edge)
+                line[x] = square[y * edge + x];
+            transform_inputs(side, line, 1);
+            EACH (x, edge)
+                vec_store(position + x * stride, line[x]);
+            position += edge * stride;
+        }
+    }
+}
+
+static void transform_tiles(const Job *job, int64_t first, int64_t count, float *target) {
+    int64_t channels = job->conv->window.channels;
+    for (int64_t tile = first; tile < first + count; tile++, target += job->tile_stride) {
+        const float *pixels[MOST_POSITIONS];
+        locate_inputs(job, corner_of(job, tile), pixels);
+        if (job->side == 4)
+            transform_tile(4, pixels, channels, target, job->input_stride);
+        else
+            transform_tile(2, pixels, channels, target, job->input_stride);
+    }
+}
+
+/* Writes a tile's pixels, `vectors` apart. Returns NaN in the lanes where one is not finite. */
+INLINE vec restore_tile(int side, const float *products, int64_t stride, vec *pixels,
+                        int64_t vectors) {
+    const int edge = side + 2;
+    vec square[MOST_POSITIONS], line[MOST_EDGE], total = {0};
+    for (int x = 0; x < edge; x++) {
+        EACH (y, edge)
+            line[y] = vec_load(products + (y * edge + x) * stride);
+        transform_products(side, line, 1);
+        EACH (y, side)
+            square[y * edge + x] = line[y];
+    }
+    for (int y = 0; y < side; y++) {
+        EACH (x, edge)
+            line[x] = square[y * edge + x];
+        transform_products(side, line, 1);
+        EACH (x, side)
+            pixels[(y * side + x) * vectors] = line[x];
+        total += line[0] + line[side - 1]; /* between them, these take in every product */
+    }
+    return total * 0;
+}
+
+/* The transforms would spread a NaN over a whole tile, and turn an infinity into NaN. Such a tile
+ * is done again by the definition, with the weights recovered from their transforms. */
+static __attribute__((cold)) void redo_tile(const Job *job, Corner corner, const float *weights,
+                                            int64_t vectors, vec *pixels) {
+    const int side = job->side, edge = side + 2;
+    const int64_t channels = job->conv->window.channels;
+    const float *inputs[MOST_POSITIONS];
+    locate_inputs(job, corner, inputs);
+    memset(pixels, 0, side * side * vectors * sizeof(vec));
+    for (int64_t item = 0; item < channels * vectors; item++) {
+        vec kernel[MOST_POSITIONS];
+        for (int position = 0; position < job->positions; position++)
+            kernel[position] = vec_load(weights + (position * channels * vectors + item) * LANES);
+        for (int x = 0; x < edge; x++)
+            recover_weights(side, kernel + x, edge);
+        for (int y = 0; y < TAPS; y++)
+            recover_weights(side, kernel + y * edge, 1);
+        int64_t channel = item / vectors;
+        vec *pixel = pixels + item % vectors;
+        for (int y = 0; y < side; y++)
+            for (int x = 0; x < side; x++, pixel += vectors)
+                for (int tap = 0; tap < TAPS * TAPS; tap++) {
+                    int offset = tap / TAPS * edge + tap % TAPS;
+                    *pixel += inputs[y * edge + x + offset][channel] * kernel[offset];
+                }
+    }
+}
+
+static void store_tile(const Job *job, Corner corner, const float *products, const float *weights,
+                       int64_t column, int64_t columns) {
+    const Convolution *conv = job->conv;
+    const Slide *down = &conv->window.slides[AXIS_HEIGHT], *across = down + 1;
+    const int side = job->side;
+    const int64_t vectors = (columns + LANES - 1) / LANES;
+    vec pixels[MOST_SIDE * MOST_SIDE * TILE_VECTORS], check = {0};
+    for (int64_t v = 0; v < vectors; v++)
+        check +=
+            side == 4
+                ? restore_tile(4, products + v * LANES, job->product_stride, pixels + v, vectors)
+                : restore_tile(2, products + v * LANES, job->product_stride, pixels + v, vectors);
+    if (vec_sum(check) != 0)
+        redo_tile(job, corner, weights, vectors, pixels);
+
+    int64_t offsets[MOST_SIDE * MOST_SIDE], count = 0;
+    int64_t height = min_i64(side, down->steps - corner.y),
+            width = min_i64(side, across->steps - corner.x);
+    for (int64_t y = 0; y < height; y++)
+        for (int64_t x = 0; x < width; x++, count++) {
+            offsets[count] =
+                ((corner.image * down->steps + corner.y + y) * across->steps + corner.x + x) *
+                conv->filters;
+            for (int64_t v = 0; width < side && v < vectors; v++) /* close the gaps at an edge */
+                pixels[count * vectors + v] = pixels[(y * side + x) * vectors + v];
+        }
+    Epilogue epilogue = epilogue_from(conv->epilogue, column, column);
+    ISA_NAME(finish_sums)(&(Sums){(float *)pixels, count, columns, conv->y + column, offsets},
+                          &epilogue);
+}
+
+/* From the transformed inputs of a block to the results of some panels of filters. */
+static void multiply_block(const Job *job, int64_t first_tile, int64_t count, const float *inputs,
+                           int64_t first_panel, int64_t end_panel, int32_t worker) {
+    const Convolution *conv = job->conv;
+    const int64_t channels = conv->window.channels;
+    float *products = job->products + worker * job->positions * job->product_stride;
+    const float *rows[MOST_BLOCK_TILES];
+    int64_t offsets[MOST_BLOCK_TILES];
+    Corner corners[MOST_BLOCK_TILES];
+    for (int64_t tile = 0; tile < count; tile++) {
+        rows[tile] = inputs + tile * job->tile_stride;
+        offsets[tile] = tile * PANEL_WIDTH;
+        corners[tile] = corner_of(job, first_tile + tile);
+    }
+    Span span;
+    Strip strip = {.rows = count, .a = rows, .spans = &span, .span_count = 1, .c_offsets = offsets};
+    for (int64_t column = first_panel * PANEL_WIDTH; column < end_panel * PANEL_WIDTH;
+         column += PANEL_WIDTH) {
+        const float *weights = conv->packed + column * job->positions * channels;
+        int64_t columns = min_i64(PANEL_WIDTH, conv->filters - column);
+        strip.columns = round_up(columns, LANES);
+        strip.ahead_step = ceil_div(strip.columns * sizeof(float), ceil_div(count, TILE_ROWS));
+        for (int position = 0; position < job->positions; position++) {
+            span = (Span){position * job->input_stride, position * job->input_stride + channels};
+            strip.b = weights + position * channels * strip.columns;
+            strip.ahead = (uintptr_t)(strip.b + channels * strip.columns);
+            strip.c = products + position * job->product_stride;
+            ISA_NAME(gemm_kernels).multiply(&strip);
+        }
+        for (int64_t tile = 0; tile < count; tile++)
+            store_tile(job, corners[tile], products + offsets[tile], weights, column, columns);
+    }
+}
+
+static void convolve_blocks(void *context, int64_t begin, int64_t end, int32_t worker) {
+    const Job *job = context;
+    float *inputs = job->inputs + worker * job->positions * job->input_stride;
+    for (int64_t block = begin; block < end; block++) {
+        int64_t first = even_share(job->tiles, job->blocks, block);
+        int64_t count = even_share(job->tiles, job->blocks, block + 1) - first;
+        transform_tiles(job, first, count, inputs);
+        multiply_block(job, first, count, inputs, 0, ceil_div(job->conv->filters, PANEL_WIDTH),
+                       worker);
+    }
+}
+
+static void transform_shared(void *context, int64_t begin, int64_t end, int32_t worker) {
+    (void)worker;
+    const Job *job = context;
+    transform_tiles(job, job->first_tile + begin, end - begin,
+                    job->inputs + begin * job->tile_stride);
+}
+
+static void multiply_shared(void *context, int64_t begin, int64_t end, int32_t worker) {
+    const Job *job = context;
+    multiply_block(job, job->first_tile, job->tile_count, job->inputs, begin, end, worker);
+}
+
+static OrtbStatus convolve(Step *step, const Convolution *conv, int side) {
+    const int64_t channels = conv->window.channels, threads = step->threads;
+    Job job = {.conv = conv, .side = side, .positions = (side + 2) * (side + 2)};
+    job.tiles_down = ceil_div(conv->window.slides[AXIS_HEIGHT].steps, side);
+    job.tiles_across = ceil_div(conv->window.slides[AXIS_WIDTH].steps, side);
+    job.tiles = conv->window.batch * job.tiles_down * job.tiles_across;
+    job.tile_stride = round_up(channels, SKEW);
+    int64_t fitting = BLOCK_FLOATS / job.positions / job.tile_stride;
+    job.blocks =
+        ceil_div(job.tiles, min_i64(MOST_BLOCK_TILES, max_i64(LEAST_BLOCK_TILES, fitting)));
+    /* Each thread takes whole blocks if there are enough, and else some of the filters. */
+    bool shared = job.blocks < threads;
+    if (!shared)
+        job.blocks = round_up(job.blocks, threads);
+    int64_t block_tiles = ceil_div(job.tiles, job.blocks);
+    job.input_stride = block_tiles * job.tile_stride + SKEW;
+    job.product_stride = block_tiles * PANEL_WIDTH + SKEW;
+
+    float *zeros;
+    TRY(step_scratch(step, channels, sizeof(float), &zeros));
+    job.zeros = memset(zeros, 0, channels * sizeof(float));
+    int64_t position_bytes = job.positions * sizeof(float);
+    TRY(step_scratch(step, job.input_stride, (shared ? 1 : threads) * position_bytes, &job.inputs));
+    TRY(step_scratch(step, job.product_stride, threads * position_bytes, &job.products));
+    if (!shared) {
+        host->parallel_for(step->call, convolve_blocks, &job, job.blocks, 1);
+        return ORTB_OK;
+    }
+    for (; job.first_tile < job.tiles; job.first_tile += block_tiles) {
+        job.tile_count = min_i64(block_tiles, job.tiles - job.first_tile);
+        step_parallel(step, transform_shared, &job, job.tile_count, job.positions * channels);
+        step_parallel(step, multiply_shared, &job, ceil_div(conv->filters, PANEL_WIDTH),
+                      job.positions * channels * job.tile_count * TILE_VECTORS);
+    }
+    return ORTB_OK;
+}
+
+static void transform(const float *panel, int64_t channels, int64_t width, int side,
+                      float *target) {
+    const int edge = side + 2;
+    for (int64_t channel = 0; channel < channels; channel++)
+        for (int64_t column = 0; column < width; column += LANES) {
+            vec square[MOST_POSITIONS];
+            for (int tap = 0; tap < TAPS * TAPS; tap++)
+                square[tap / TAPS * edge + tap % TAPS] =
+                    vec_load(panel + (channel * TAPS * TAPS + tap) * width + column);
+            for (int x = 0; x < TAPS; x++)
+                transform_weights(side, square + x, edge);
+            for (int y = 0; y < edge; y++)
+                transform_weights(side, square + y * edge, 1);
+            for (int position = 0; position < edge * edge; position++)
+                vec_store(target + (position * channels + channel) * width + column,
+                          square[position]);
+        }
+}
+
+const Winograd ISA_NAME(winograd) = {convolve, transform};

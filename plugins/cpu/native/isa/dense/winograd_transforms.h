@@ -1,0 +1,79 @@
+/* The one-dimensional transforms of Winograd's F(2, 3) and F(4, 3), which make `side` outputs from
+ * `side` + 2 products. Each works in place on the vectors `v[0]`, `v[step]`, `v[2 * step]`... */
+#ifndef DENSE_WINOGRAD_TRANSFORMS_H
+#define DENSE_WINOGRAD_TRANSFORMS_H
+
+#include "isa/simd.h"
+
+/* F(4, 3) evaluates at 0, +-NEAR, +-FAR and infinity. These are exact in binary, and as they are
+ * about reciprocal, they lose less to rounding than the usual 1 and 2. F(2, 3) has +-1 alone. */
+#define NEAR 0.625f
+#define FAR 1.5f
+#define NEAR_2 (NEAR * NEAR)
+#define FAR_2 (FAR * FAR)
+/* For each point, the product of its distances to the other finite ones. */
+#define ZERO_NORM (NEAR_2 * FAR_2)
+#define NEAR_NORM (2 * NEAR_2 * (NEAR_2 - FAR_2))
+#define FAR_NORM (2 * FAR_2 * (FAR_2 - NEAR_2))
+
+#define AT(index) v[(index) * step]
+
+INLINE void transform_inputs(int side, vec *v, int step) {
+    vec d0 = AT(0), d1 = AT(1), d2 = AT(2), d3 = AT(3);
+    if (side == 2) {
+        AT(0) = d0 - d2;
+        AT(1) = d2 + d1;
+        AT(2) = d2 - d1;
+        AT(3) = d3 - d1;
+        return;
+    }
+    vec d4 = AT(4), d5 = AT(5);
+    vec near_even = d4 - FAR_2 * d2, near_odd = d3 - FAR_2 * d1;
+    vec far_even = d4 - NEAR_2 * d2, far_odd = d3 - NEAR_2 * d1;
+    AT(0) = d4 - (NEAR_2 + FAR_2) * d2 + ZERO_NORM * d0;
+    AT(1) = near_even + NEAR * near_odd;
+    AT(2) = near_even - NEAR * near_odd;
+    AT(3) = far_even + FAR * far_odd;
+    AT(4) = far_even - FAR * far_odd;
+    AT(5) = d5 - (NEAR_2 + FAR_2) * d3 + ZERO_NORM * d1;
+}
+
+INLINE void transform_weights(int side, vec *v, int step) {
+    vec g0 = AT(0), g1 = AT(1), g2 = AT(2);
+    if (side == 2) {
+        AT(1) = (g0 + g2 + g1) * 0.5f;
+        AT(2) = (g0 + g2 - g1) * 0.5f;
+    } else {
+        AT(0) = g0 / ZERO_NORM;
+        AT(1) = (g0 + NEAR_2 * g2 + NEAR * g1) / NEAR_NORM;
+        AT(2) = (g0 + NEAR_2 * g2 - NEAR * g1) / NEAR_NORM;
+        AT(3) = (g0 + FAR_2 * g2 + FAR * g1) / FAR_NORM;
+        AT(4) = (g0 + FAR_2 * g2 - FAR * g1) / FAR_NORM;
+    }
+    AT(side + 1) = g2;
+}
+
+/* The inverse of `transform_weights`. */
+INLINE void recover_weights(int side, vec *v, int step) {
+    AT(0) *= side == 2 ? 1 : ZERO_NORM;
+    AT(1) = (AT(1) - AT(2)) * (side == 2 ? 1 : NEAR_NORM / (2 * NEAR));
+    AT(2) = AT(side + 1);
+}
+
+INLINE void transform_products(int side, vec *v, int step) {
+    vec near_sum = AT(1) + AT(2), near_gap = AT(1) - AT(2);
+    if (side == 2) {
+        AT(0) += near_sum;
+        AT(1) = near_gap + AT(3);
+        return;
+    }
+    vec far_sum = AT(3) + AT(4), far_gap = AT(3) - AT(4);
+    AT(0) += near_sum + far_sum;
+    AT(1) = NEAR * near_gap + FAR * far_gap;
+    AT(2) = NEAR_2 * near_sum + FAR_2 * far_sum;
+    AT(3) = AT(5) + NEAR_2 * NEAR * near_gap + FAR_2 * FAR * far_gap;
+}
+
+#undef AT
+
+#endif
