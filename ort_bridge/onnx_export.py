@@ -120,7 +120,7 @@ class Exporter:
         declared = schema.attributes if schema and node.attributes else {}
         for name, item in node.attributes.items():
             attribute = proto.attribute.add(name=name)
-            kind = int(declared[name].type) if name in declared else None
+            kind = declared[name].type.value if name in declared else None
             if isinstance(item, Graph):
                 attribute.type = AttributeProto.GRAPH
                 self._write_graph(attribute.g, item, [value.name for value in item.outputs])

@@ -12,7 +12,7 @@ from onnx import ModelProto, ValueInfoProto
 
 from ort_bridge.dtypes import Array
 from ort_bridge.errors import InvalidArgument, InvalidGraph, OrtError, OutOfMemory, Unsupported
-from ort_bridge.graph import Graph, Kind, ValueType
+from ort_bridge.graph import Dim, Graph, Kind, ValueType
 from ort_core.loading import files
 from ort_core.loading.graphs import GraphBuilder, Scope, about, read_opsets
 from ort_core.loading.tensors import TensorReader, read_type, text
@@ -163,7 +163,7 @@ def _fix_dimensions(
     for index, value in enumerate(model.graph.inputs):
         if not value.shape:
             continue
-        shape = []
+        shape: list[Dim] = []
         for size, dim in zip(value.shape, dims[value.name], strict=True):
             fixed = by_name.get(dim.dim_param, by_denotation.get(dim.denotation.lower()))
             if fixed is not None and (fixed < 0 or (isinstance(size, int) and size != fixed)):

@@ -68,8 +68,8 @@ def _to_proto(model: Model, data: BinaryIO | None, location: str) -> ModelProto:
     proto.producer_name, proto.domain = model.producer_name, model.domain
     proto.doc_string, proto.graph.doc_string = model.description, model.graph_description
     proto.model_version = model.version
-    for key, item in model.metadata.items():
-        proto.metadata_props.add(key=key, value=item)
+    for key, entry in model.metadata.items():
+        proto.metadata_props.add(key=key, value=entry)
     return proto
 
 

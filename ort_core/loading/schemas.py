@@ -43,7 +43,7 @@ class Signature:
         self._outputs = [_parameter(item) for item in schema.outputs]
         self._input_counts = range(schema.min_input, schema.max_input + 1)
         self._output_counts = range(schema.min_output, schema.max_output + 1)
-        self._kinds = {name: int(item.type) for name, item in schema.attributes.items()}
+        self._kinds = {name: item.type.value for name, item in schema.attributes.items()}
         self._required = [name for name, item in schema.attributes.items() if item.required]
 
     def check(self, node: Node, attribute_kinds: Mapping[str, int]) -> None:
@@ -60,7 +60,7 @@ class Signature:
             if name not in self._kinds:
                 raise InvalidGraph(f"it has no attribute {name!r} at opset {node.opset}")
             if kind != self._kinds[name]:
-                given, needed = map(AttributeProto.AttributeType.Name, (kind, self._kinds[name]))  # type: ignore[arg-type]
+                given, needed = map(AttributeProto.AttributeType.Name, (kind, self._kinds[name]))
                 raise InvalidGraph(f"its attribute {name!r} is {given}, and must be {needed}")
         for name in self._required:
             if name not in attribute_kinds:
@@ -77,7 +77,7 @@ class Signature:
                 first, other = bound.setdefault(parameter.variable, (index, given))
                 if parameter.variable and other != given:
                     raise InvalidGraph(
-                        f"inputs {first} and {index} must have one type, but are {other} and {given}"
+                        f"inputs {first} and {index} are {other} and {given}, and must be alike"
                     )
         types = []
         for index in range(count):
@@ -110,7 +110,7 @@ def signature(op_type: str, domain: str, opset: int) -> Signature | None:
     schema = find_schema(op_type, domain, max(opset, _EARLY.get(op_type, 1)))
     if schema is None and find_schema(op_type, domain, newest):
         raise InvalidGraph(f"the operator is newer than the model's opset, which is {opset}")
-    return schema and Signature(schema)
+    return Signature(schema) if schema else None
 
 
 def _parameter(formal: OpSchema.FormalParameter) -> _Parameter:

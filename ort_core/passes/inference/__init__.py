@@ -52,15 +52,16 @@ class Inference(Facts):
     def _types(self, node: Node, final: bool) -> list[ValueType]:
         known = signature(node.op_type, node.domain, node.opset)
         count = len(node.outputs)
+        types = [ValueType()] * count
         if known is not None:
             given = tuple(value and without_shapes(value.type) for value in node.inputs)
             types = known.output_types(given, count)
         if node.bodies():
-            return Bodies(node, self.sizes, self._visit, final).infer()
+            return Bodies(node, self.sizes, self._visit, final).infer(types)
         if known is not None:
             return self._standard(node, known, types)
         if node.qualified_type not in microsoft.RULES:
-            return [ValueType()] * count
+            return types
         sources, rule = microsoft.RULES[node.qualified_type]
         found: list[Shape | None] = []
         with contextlib.suppress(*_NO_ANSWER, KeyError, TypeError):  # nothing checked attributes

@@ -42,7 +42,8 @@ class Bodies:
         self._node, self._sizes, self._visit, self._final = node, sizes, visit, final
         self._types = [value.type if value else ValueType() for value in node.inputs]
 
-    def infer(self) -> list[ValueType]:
+    def infer(self, otherwise: list[ValueType]) -> list[ValueType]:
+        """The outputs' types; `otherwise` for an operator that is not control flow."""
         node = self._node
         match node.qualified_type:
             case "If":
@@ -60,7 +61,7 @@ class Bodies:
             self._run(
                 body, [without_shapes(value.type) for value in body.inputs], len(body.outputs)
             )
-        return [ValueType()] * len(node.outputs)
+        return otherwise
 
     def _loop(self, body: Graph) -> list[ValueType]:
         # Some exporters declare the iteration number as a vector of one.

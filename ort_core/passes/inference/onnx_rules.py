@@ -23,8 +23,9 @@ _REFUSALS = (
     RuntimeError,
     IndexError,
 )
-# onnx's shapes for these are not always those of a run; its element types are.
-_TYPES_ONLY = {"STFT", "MaxUnpool", "Adagrad", "Adam", "Momentum"}
+# From which output on onnx's sizes are not to be trusted, though its ranks are: it overlooks a cache
+# of unknown length in Attention, and broadcasting in the others.
+_RANKS_FROM = {"Attention": 1, "Einsum": 0}
 
 
 def attribute_key(node: Node) -> bytes:
@@ -43,13 +44,13 @@ class OnnxRules:
     def infer(self, node: Node, schema: OpSchema) -> list[ValueType] | None:
         if any("?" in str(value.type) for value in node.reads()):
             return None
-        types = tuple(value and value.type for value in node.inputs)
-        data = [value and self._data(value) for value in node.inputs]
+        types = tuple(value.type if value else None for value in node.inputs)
+        data = [self._data(value) if value else None for value in node.inputs]
         contents = tuple(None if array is None else array.tobytes() for array in data)
         present = tuple(value is not None for value in node.outputs)
         key = (schema, attribute_key(node), types, contents, present)
         if key not in self._answers:
-            answer = None if node.op_type in _TYPES_ONLY else self._ask(node, schema, types, data)
+            answer = self._ask(node, schema, types, data)
             if answer is None:  # shapes that onnx refuses are for the kernel to judge
                 bare = tuple(known and without_shapes(known) for known in types)
                 answer = self._ask(node, schema, bare, [None] * len(data))
@@ -87,4 +88,8 @@ class OnnxRules:
             found = onnx.shape_inference.infer_node_outputs(schema, proto, input_types, input_data)
         except _REFUSALS:
             return None
-        return [read_type(found[name]) if name in found else ValueType() for name in proto.output]
+        answer = [read_type(found.get(name, TypeProto())) for name in proto.output]
+        for index in range(_RANKS_FROM.get(node.op_type, len(answer)), len(answer)):
+            if shape := answer[index].shape:
+                answer[index] = answer[index]._replace(shape=(None,) * len(shape))
+        return answer

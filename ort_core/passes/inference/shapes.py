@@ -32,7 +32,7 @@ def _rule(op_types: str) -> Callable[[Rule], Rule]:
 
 @_rule(
     "Abs Cast CastLike Ceil Clip Cos CumSum Elu Erf Exp Floor Gelu HardSigmoid HardSwish IsNaN "
-    "LeakyRelu Log LogSoftmax Neg Not PRelu Reciprocal Relu Round Sigmoid Sin Softmax Softplus "
+    "LeakyRelu Log LogSoftmax Neg Not Reciprocal Relu Round Sigmoid Sin Softmax Softplus "
     "Sqrt Tanh GroupNormalization MeanVarianceNormalization "
     "ai.onnx.ml.Imputer ai.onnx.ml.Normalizer ai.onnx.ml.Scaler"
 )
@@ -42,7 +42,7 @@ def same(node: Node, facts: Facts) -> Shape:
 
 @_rule(
     "Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less "
-    "LessOrEqual Max Mean Min Mod Mul Or Pow Sub Sum Where Xor"
+    "LessOrEqual Max Mean Min Mod Mul Or Pow PRelu Sub Sum Where Xor"
 )
 def broadcast(node: Node, facts: Facts) -> Shape | None:
     return facts.sizes.broadcast(value.shape for value in node.reads())
@@ -95,19 +95,26 @@ def _squeeze(node: Node, facts: Facts) -> Shape | None:
 
 @_rule("Concat")
 def concat(node: Node, facts: Facts) -> Shape:
+    # Runtimes overlook the other sizes of an empty input, such as a cache that is not yet in use.
     shapes = [value.shape for value in node.reads()]
+    shapes = [shape for shape in shapes if shape is None or 0 not in shape] or shapes
     known = [shape for shape in shapes if shape is not None]
     if len({len(shape) for shape in known}) != 1:
         raise Unknown
     axis = axis_of(node.attributes["axis"], len(known[0]))
-    result = [
-        next((n for n in sizes if isinstance(n, int)), sizes[0])
-        for sizes in zip(*known, strict=True)
-    ]
+    result: list[Dim] = []
+    for sizes in map(set, zip(*known, strict=True)):
+        candidates = {size for size in sizes if isinstance(size, int)} or sizes
+        result.append(candidates.pop() if len(candidates) == 1 else None)
     result[axis] = 0
     for shape in shapes:
         result[axis] = facts.sizes.add(result[axis], shape[axis] if shape else None)
     return tuple(result)
+
+
+@_rule("NonZero")
+def _non_zero(node: Node, facts: Facts) -> Shape:
+    return (node.reads()[0].rank or None, None)  # runtimes differ on a scalar
 
 
 @_rule("Flatten")
@@ -140,8 +147,8 @@ def _reshape(node: Node, facts: Facts) -> Shape:
     if source is not None and result.count(None) == 1:
         axis = result.index(None)
         others = result[:axis] + result[axis + 1 :]
-        # Beside a size of zero, -1 is an error but any other number will do.
-        if target[axis] == -1 or all(sizes.at_least(size, 1) for size in others):
+        # Beside a size of zero, the count of elements settles nothing.
+        if (target[axis] == -1 and 0 not in source) or all(sizes.at_least(size, 1) for size in others):
             result[axis] = sizes.floor_divide(sizes.product(source), sizes.product(others))
     return tuple(result)
 
@@ -222,17 +229,15 @@ def _pad(node: Node, facts: Facts) -> Shape:
 @_rule("Resize Upsample")
 def _resize(node: Node, facts: Facts) -> Shape:
     shape = list(shape_of(node))
-    axes = axes_of(node.attributes.get("axes"), len(shape))
+    axes = axes_of(node.attributes.get("axes") or None, len(shape))
     scales = node.attributes.get("scales", node.constant(1 if node.opset < 11 else 2))
     sizes = facts.integers(node.input(3))
+    crops = node.attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize"
     resized: list[Dim] = [None] * len(axes)
     if sizes and node.attributes.get("keep_aspect_ratio_policy", "stretch") == "stretch":
         resized = sizes
-    elif not sizes and scales is not None and np.shape(scales) == (len(axes),):
-        if node.attributes.get("coordinate_transformation_mode") != "tf_crop_and_resize":
-            resized = [
-                _scaled(shape[a], float(s), facts) for a, s in zip(axes, scales, strict=True)
-            ]
+    elif not sizes and not crops and scales is not None and np.shape(scales) == (len(axes),):
+        resized = [_scaled(shape[a], float(s), facts) for a, s in zip(axes, scales, strict=True)]
     for axis, size in zip(axes, resized, strict=True):
         shape[axis] = size
     return tuple(shape)

@@ -58,7 +58,7 @@ class Sizes:
         return self._by_key[key]
 
     def named(self, known: ValueType) -> ValueType:
-        """The type of a new value, with a symbol for each size that is not known or not possible."""
+        """The type of a new value, with a symbol for each size that is unknown or impossible."""
         if known.shape is None:
             return known
         shape = tuple(
@@ -109,7 +109,8 @@ class Sizes:
         return self._size(terms)
 
     def product(self, sizes: Iterable[Dim]) -> Dim:
-        return reduce(self.multiply, sizes, 1)
+        one: Dim = 1
+        return reduce(self.multiply, sizes, one)
 
     def quotient(self, a: Dim, b: Dim) -> Dim:
         """`a / b`, if that is certain to leave no remainder."""
