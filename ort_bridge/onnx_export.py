@@ -77,12 +77,17 @@ def write_type(proto: TypeProto, known: ValueType) -> None:
 
 
 class Exporter:
-    """Writes one model. `store` writes each initializer, and may put its elements elsewhere."""
+    """Writes one model. `store` writes each initializer, and may put its elements elsewhere.
 
-    def __init__(self, store: Callable[[TensorProto, Array], None] = write_tensor) -> None:
+    `prefix` goes before the name of every value.
+    """
+
+    def __init__(
+        self, store: Callable[[TensorProto, Array], None] = write_tensor, prefix: str = ""
+    ) -> None:
         self.model = ModelProto(producer_name="ort-core")
-        self._store = store
-        self._names: dict[Value, str] = {}
+        self._store, self._prefix = store, prefix
+        self.names: dict[Value, str] = {}
         self._taken: set[str] = set()
         self._node_names: set[str] = set()
         self._newest_type = 0
@@ -108,7 +113,7 @@ class Exporter:
         self.model.ir_version = max(ir_version, needed)
         return self.model
 
-    def write_node(self, proto: NodeProto, node: Node) -> None:
+    def _write_node(self, proto: NodeProto, node: Node) -> None:
         proto.op_type, proto.domain = node.op_type, node.domain
         proto.name = _unique(node.name or node.op_type, self._node_names)
         proto.input.extend(self._name(value) if value else "" for value in node.inputs)
@@ -124,6 +129,9 @@ class Exporter:
             if isinstance(item, Graph):
                 attribute.type = AttributeProto.GRAPH
                 self._write_graph(attribute.g, item, [value.name for value in item.outputs])
+                if node.qualified_type == "Loop":  # onnxruntime wants a rank for these two
+                    for counter_or_condition in attribute.g.input[:2]:
+                        counter_or_condition.type.tensor_type.shape.SetInParent()
             elif isinstance(item, ValueType):
                 attribute.type = AttributeProto.TYPE_PROTO
                 write_type(attribute.tp, item)
@@ -132,13 +140,14 @@ class Exporter:
 
     def _name(self, value: Value, wanted: str | None = None) -> str:
         """A value's name in the file. A constant joins the main graph, where bodies see it too."""
-        if value not in self._names:
-            name = self._names[value] = _unique(wanted or value.name or "value", self._taken)
+        if value not in self.names:
+            wanted = self._prefix + (wanted or value.name or "value")
+            name = self.names[value] = _unique(wanted, self._taken)
             if value.constant is not None:
                 self._store(self.model.graph.initializer.add(name=name), value.constant)
             if value.dtype is not None:
                 self._newest_type = max(self._newest_type, dtypes.CODES[value.dtype])
-        return self._names[value]
+        return self.names[value]
 
     def _write_graph(self, proto: GraphProto, graph: Graph, output_names: Sequence[str]) -> None:
         proto.name = graph.name or "graph"
@@ -150,17 +159,17 @@ class Exporter:
         inputs = set(graph.inputs) if proto is self.model.graph else set()
         copies = []
         for value, wanted in zip(graph.outputs, output_names, strict=True):
-            if value in unnamed or (value in inputs and self._names[value] == wanted):
+            if value in unnamed or (value in inputs and self.names[value] == wanted):
                 unnamed.discard(value)
                 inputs.discard(value)
                 name = self._name(value, wanted)
             else:
-                name = _unique(wanted or "output", self._taken)
+                name = _unique(self._prefix + (wanted or "output"), self._taken)
                 copies.append((value, name))
             write_type(proto.output.add(name=name).type, value.type)
 
         for node in graph.nodes:
-            self.write_node(proto.node.add(), node)
+            self._write_node(proto.node.add(), node)
             if find_schema(node.op_type, node.domain, node.opset) is None:
                 for value in node.writes():  # no other tool could infer these
                     if value in unnamed and value.type.kind is not Kind.UNKNOWN:

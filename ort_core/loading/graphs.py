@@ -117,13 +117,18 @@ class GraphBuilder:
         return Graph(sort_nodes(nodes), inputs, outputs, text(proto.name))
 
     def inline(
-        self, function: FunctionProto, call: Node, arguments: Arguments, opsets: Mapping[str, int]
+        self,
+        function: FunctionProto,
+        call: Node,
+        arguments: Arguments,
+        opsets: Mapping[str, int],
+        outside: Scope | None = None,
     ) -> list[Node]:
         """The nodes of a function's body, reading and writing the values of `call`."""
         if len(call.inputs) > len(function.input) or len(call.outputs) > len(function.output):
             raise InvalidGraph("it has more inputs or outputs than its function")
         defaults = {item.name: (item, Scope(opsets)) for item in function.attribute_proto}
-        scope = Scope(opsets, arguments=defaults | arguments, prefix=f"{call.name}/")
+        scope = Scope(opsets, {}, outside, defaults | arguments, f"{call.name}/")
         for index, name in enumerate(function.input):
             scope.define(name, call.input(index))
         wanted = [pair for pair in zip(function.output, call.outputs, strict=False) if pair[1]]

@@ -12,6 +12,7 @@ from ort_core.loading.graphs import Arguments, GraphBuilder, Scope, read_opsets
 from ort_core.loading.tensors import TensorReader
 from ort_core.passes.cast_chains import shorten_casts
 from ort_core.passes.dead_nodes import remove_dead_nodes
+from ort_core.passes.inference.onnx_rules import REFUSALS
 from ort_core.passes.sweep import Sweep
 
 _INACCURATE = {
@@ -31,37 +32,41 @@ _INACCURATE = {
 def expand(node: Node) -> list[Node] | None:
     """Typed nodes that write the node's outputs, or None if there are none to be trusted."""
     schema = find_schema(node.op_type, node.domain, node.opset)
-    if schema is None or node.op_type in _INACCURATE or node.bodies():
+    if schema is None or node.op_type in _INACCURATE:
         return None
     proto = NodeProto(op_type=node.op_type, domain=node.domain)
     proto.input.extend(f"in{i}" if value else "" for i, value in enumerate(node.inputs))
     proto.output.extend(f"out{i}" if value else "" for i, value in enumerate(node.outputs))
-    Exporter().write_attributes(proto, node)
+    exporter = Exporter(prefix="body/")  # so that no name in the function hides a captured value
+    exporter.write_attributes(proto, node)
     function = _function(schema, node, proto)
     if function is None:
         return None
 
     opsets = read_opsets(function.opset_import) | {node.domain: node.opset}
-    defaults = {name: item.default_value for name, item in schema.attributes.items()}
-    given = defaults | {item.name: item for item in proto.attribute}
-    arguments: Arguments = {
-        name: (item, Scope(opsets)) for name, item in given.items() if item.type
-    }
-    # The node's own outputs keep their types, which the rest of the graph was inferred from.
-    results = [value and Value(f"{value.name}/result") for value in node.outputs]
+    outside = Scope(opsets, {name: value for value, name in exporter.names.items()})
+    given = {name: item.default_value for name, item in schema.attributes.items()}
+    given |= {item.name: item for item in proto.attribute}
+    arguments: Arguments = {name: (item, outside) for name, item in given.items() if item.type}
+    results = [value and Value(value.name) for value in node.outputs]
     call = Node(node.op_type, node.inputs, results, name=node.name)
     sweep = Sweep([shorten_casts], mark="@")
     try:
-        nodes = GraphBuilder(TensorReader()).inline(function, call, arguments, opsets)
+        nodes = GraphBuilder(TensorReader()).inline(function, call, arguments, opsets, outside)
         body = Graph(nodes, [], call.writes())
         sweep.visit(body, True)
     except OrtError:  # such as a body that does not take the node's types
         return None
     remove_dead_nodes(body)
     _forget_symbols(body, sweep)
-    for result, output in zip(body.outputs, node.writes(), strict=True):
-        name = f"{node.name}/output"
-        body.nodes.append(Node("Identity", [result], [output], {}, "", opsets[""], name))
+
+    # The node's own outputs stay, with the types that the rest of the graph was inferred from.
+    outputs = dict(zip(body.outputs, node.writes(), strict=True))
+    if len(outputs.keys() & body.producers().keys()) < len(body.outputs):
+        return None
+    body.substitute(outputs)
+    for inner in body.nodes:
+        inner.outputs = [value and outputs.get(value, value) for value in inner.outputs]
     return body.nodes
 
 
@@ -81,7 +86,7 @@ def _function(schema: OpSchema, node: Node, proto: NodeProto) -> FunctionProto |
             data = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
                 version, proto.SerializeToString(), [item.SerializeToString() for item in types]
             )
-        except (ValueError, RuntimeError, IndexError):
+        except REFUSALS:
             return None
     function = FunctionProto.FromString(data)
     return function if function.node else None

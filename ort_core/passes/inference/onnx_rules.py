@@ -16,7 +16,7 @@ from ort_core.loading.tensors import read_type, without_shapes
 from ort_core.passes.inference.facts import MOST_ELEMENTS, Facts
 from ort_core.passes.inference.sizes import static
 
-_REFUSALS = (
+REFUSALS = (
     onnx.shape_inference.InferenceError,
     onnx.checker.ValidationError,
     ValueError,
@@ -86,10 +86,14 @@ class OnnxRules:
         proto.output.extend(f"out{i}" if value else "" for i, value in enumerate(node.outputs))
         try:
             found = onnx.shape_inference.infer_node_outputs(schema, proto, input_types, input_data)
-        except _REFUSALS:
+        except REFUSALS:
             return None
         answer = [read_type(found.get(name, TypeProto())) for name in proto.output]
-        for index in range(_RANKS_FROM.get(node.op_type, len(answer)), len(answer)):
-            if shape := answer[index].shape:
-                answer[index] = answer[index]._replace(shape=(None,) * len(shape))
+        # Some of its rules read a size that is not known as 0.
+        guessing = any(static(known.shape) is None for known in types if known)
+        for index, known in enumerate(answer):
+            if known.shape:
+                trusted = index < _RANKS_FROM.get(node.op_type, len(answer))
+                sizes = (n if trusted and (n or not guessing) else None for n in known.shape)
+                answer[index] = known._replace(shape=tuple(sizes))
         return answer

@@ -148,7 +148,9 @@ def _reshape(node: Node, facts: Facts) -> Shape:
         axis = result.index(None)
         others = result[:axis] + result[axis + 1 :]
         # Beside a size of zero, the count of elements settles nothing.
-        if (target[axis] == -1 and 0 not in source) or all(sizes.at_least(size, 1) for size in others):
+        if (target[axis] == -1 and 0 not in source) or all(
+            sizes.at_least(size, 1) for size in others
+        ):
             result[axis] = sizes.floor_divide(sizes.product(source), sizes.product(others))
     return tuple(result)
 
