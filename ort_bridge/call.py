@@ -1,0 +1,133 @@
+"""The host's services, as a Python provider calls them."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from ort_bridge import dtypes
+from ort_bridge._c import address, check, encode, ffi, host, lib
+from ort_bridge.dtypes import Array
+from ort_bridge.errors import Fail
+from ort_bridge.graph import Graph, Value
+from ort_bridge.unflatten import GraphReader
+from ort_bridge.values import DeviceTensor, from_abi, make, pointer_of, read_values, to_abi
+
+
+class LogLevel(enum.IntEnum):
+    VERBOSE = 0
+    INFO = 1
+    WARNING = 2
+    ERROR = 3
+    FATAL = 4
+
+
+@dataclass(frozen=True)
+class Program:
+    """A body that the host has compiled. It takes the body's inputs, then its captures."""
+
+    address: int
+    input_count: int
+    output_count: int
+
+
+class Call:
+    """One call from the host into the provider. Valid until that call returns."""
+
+    __slots__ = ("_pointer", "_reader")
+
+    def __init__(self, pointer: Any, reader: GraphReader | None = None) -> None:
+        self._pointer = pointer
+        self._reader = reader
+
+    def __enter__(self) -> Call:
+        return self
+
+    def __exit__(self, *raised: object) -> None:
+        self._pointer = self._reader = None
+
+    @property
+    def pointer(self) -> Any:
+        """The `OrtbCall *`, for cffi."""
+        if self._pointer is None:
+            raise Fail("a Call was used after it returned; use the one that `run` is given")
+        return self._pointer
+
+    @property
+    def address(self) -> int:
+        """The `OrtbCall *`, for native code."""
+        return address(self.pointer)
+
+    def log(self, level: int, message: str) -> None:
+        host.log(self.pointer, level, encode(message))
+
+    def check_cancelled(self) -> None:
+        """Raise `Cancelled` if the user has stopped the run."""
+        check(self.pointer, host.check_cancelled(self.pointer))
+
+    def profile_clock(self) -> int:
+        """The start time to give `profile_node`, or 0 when the session is not being profiled."""
+        return int(host.profile_clock(self.pointer))
+
+    def profile_node(self, name: str, op_type: str, start: int) -> None:
+        host.profile_node(self.pointer, encode(name), encode(op_type), start)
+
+    def empty(self, shape: Sequence[int], dtype: npt.DTypeLike) -> DeviceTensor:
+        """A new tensor on the provider's device."""
+        code, place = dtypes.CODES[np.dtype(dtype)], lib.ORTB_ON_DEVICE
+        return DeviceTensor(make(host.tensor_new, self.pointer, code, len(shape), list(shape), place))
+
+    def to_device(self, tensor: Array | DeviceTensor) -> DeviceTensor:
+        """The tensor on the provider's device. The copy is queued: leave the array unchanged."""
+        ref = to_abi(tensor)
+        return DeviceTensor(make(host.value_move, self.pointer, pointer_of(ref), lib.ORTB_ON_DEVICE))
+
+    def to_host(self, tensor: Array | DeviceTensor) -> Array:
+        """The tensor on the host. This waits for the device."""
+        ref = to_abi(tensor)
+        array: Array = from_abi(make(host.value_move, self.pointer, pointer_of(ref), lib.ORTB_ON_HOST))
+        return array
+
+    def constant_copied(self, value: Value) -> None:
+        """In `compile`: give up a constant that has been packed or uploaded, so that it is freed."""
+        value.constant = None
+        if self._reader is not None and value in self._reader.constants:
+            host.constant_copied(self.pointer, self._reader.pointer, self._reader.constants[value])
+
+    def compile_subgraph(self, body: Graph) -> Program:
+        """In `compile`: have the host partition and compile a body, as it was received."""
+        if self._reader is None or body not in self._reader.bodies:
+            raise Fail("compile_subgraph takes a body of the graph that `compile` was given")
+        flat, out = self._reader.bodies[body], ffi.new("OrtbProgram **")
+        check(self.pointer, host.compile_subgraph(self.pointer, flat, out))
+        return Program(address(out[0]), flat.input_count, flat.output_count)
+
+    def run_subgraph(
+        self, program: Program, inputs: Sequence[Any], *, on_device: bool = False
+    ) -> list[Any]:
+        if len(inputs) != program.input_count:
+            raise Fail(f"the body takes {program.input_count} values and was given {len(inputs)}")
+        refs = [None if item is None else to_abi(item, self.pointer) for item in inputs]
+        outputs = ffi.new("OrtbValue *[]", program.output_count)
+        body = ffi.cast("OrtbProgram *", program.address)
+        pointers = [pointer_of(ref) for ref in refs]
+        check(self.pointer, host.run_subgraph(self.pointer, body, pointers, on_device, outputs))
+        try:
+            return read_values(outputs, program.output_count)
+        finally:
+            for output in outputs:
+                host.value_release(output)
+
+    def cache_load(self, key: bytes) -> memoryview | None:
+        """The artifact stored under `key` by this provider, version, options and cache scope."""
+        ref = make(host.cache_load, self.pointer, key, len(key))
+        return memoryview(from_abi(ref)) if ref.address else None
+
+    def cache_store(self, key: bytes, artifact: bytes | memoryview) -> None:
+        data = ffi.from_buffer(artifact)
+        check(self.pointer, host.cache_store(self.pointer, key, len(key), data, len(data)))

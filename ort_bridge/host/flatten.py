@@ -1,0 +1,149 @@
+"""A `Graph` as the ABI's flat arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ort_bridge import dtypes
+from ort_bridge._c import encode, ffi, lib
+from ort_bridge.graph import Dim, Graph, Node, Value, ValueType
+from ort_bridge.values import Ref, pointer_of, to_abi
+
+
+class CMemory:
+    """Makes C data and keeps it alive: cffi frees an array that only C memory points at."""
+
+    def __init__(self) -> None:
+        self._kept: list[Any] = []
+        self._texts: dict[str, Any] = {}
+        self._types: dict[ValueType, Any] = {}
+
+    def keep(self, item: Any) -> Any:
+        self._kept.append(item)
+        return item
+
+    def new(self, c_type: str, contents: Any) -> Any:
+        return self.keep(ffi.new(c_type, contents))
+
+    def text(self, text: str) -> Any:
+        pointer = self._texts.get(text)
+        if pointer is None:
+            pointer = self._texts[text] = ffi.new("char[]", encode(text))
+        return pointer
+
+    def type(self, known: ValueType) -> Any:
+        pointer = self._types.get(known)
+        if pointer is None:
+            fields = (
+                known.kind,
+                lib.ORTB_UNDEFINED if known.dtype is None else dtypes.CODES[known.dtype],
+                lib.ORTB_UNKNOWN if known.shape is None else len(known.shape),
+                self.new("OrtbDim[]", [self._dim(dim) for dim in known.shape or ()]),
+                ffi.NULL if known.element is None else self.type(known.element),
+            )
+            pointer = self._types[known] = ffi.new("OrtbType *", fields)
+        return pointer
+
+    def _dim(self, dim: Dim) -> tuple[int, Any]:
+        if dim is None or isinstance(dim, str):
+            return lib.ORTB_UNKNOWN, ffi.NULL if dim is None else self.text(dim)
+        return dim, ffi.NULL
+
+
+class FlatGraph:
+    """An `OrtbGraph` at `pointer`, valid while this object lives."""
+
+    def __init__(
+        self, graph: Graph, captures: Sequence[Value] = (), memory: CMemory | None = None
+    ) -> None:
+        self.graph = Graph(graph.nodes, [*graph.inputs, *captures], graph.outputs, graph.name)
+        self._children: list[FlatGraph] = []
+        self._memory = memory = memory or CMemory()
+        self._indices: dict[Value, int] = {}
+        inputs = self._number(self.graph.inputs)
+        nodes = memory.new("OrtbNode[]", [self._node(node) for node in graph.nodes])
+        outputs = self._number(graph.outputs)
+
+        self.values = list(self._indices)
+        self._constants: list[Ref | None] = [
+            None if value.constant is None else to_abi(value.constant) for value in self.values
+        ]
+        infos = [
+            (memory.text(name), memory.type(value.type), pointer_of(constant) if constant else ffi.NULL)
+            for name, value, constant in zip(
+                _unique_names(self.values), self.values, self._constants, strict=True
+            )
+        ]
+        counts = map(len, (nodes, infos, inputs, outputs))
+        arrays = nodes, memory.new("OrtbValueInfo[]", infos), inputs, outputs
+        self.pointer = ffi.new("OrtbGraph *", (memory.text(graph.name), *counts, *arrays))
+
+    def find(self, pointer: Any) -> Graph | None:
+        """This graph or a body at any depth, by its pointer. Captures count as inputs."""
+        if pointer == self.pointer:
+            return self.graph
+        return next(filter(None, (child.find(pointer) for child in self._children)), None)
+
+    def drop_constant(self, index: int) -> None:
+        self.pointer.values[index].constant = ffi.NULL
+        self._constants[index] = None
+
+    def _number(self, values: Sequence[Value | None]) -> Any:
+        known = self._indices
+        numbers = [-1 if value is None else known.setdefault(value, len(known)) for value in values]
+        return self._memory.new("int32_t[]", numbers)
+
+    def _node(self, node: Node) -> tuple[Any, ...]:
+        text = self._memory.text
+        attributes = [(text(name), *self._attribute(item)) for name, item in node.attributes.items()]
+        return (
+            text(node.name),
+            text(node.op_type),
+            text(node.domain),
+            node.opset,
+            len(node.inputs),
+            len(node.outputs),
+            len(attributes),
+            self._number(node.inputs),
+            self._number(node.outputs),
+            self._memory.new("OrtbAttribute[]", attributes) if attributes else ffi.NULL,
+        )
+
+    def _attribute(self, item: Any) -> tuple[int, int, Any]:
+        memory = self._memory
+        if isinstance(item, ValueType):
+            return lib.ORTB_ATTRIBUTE_TYPE, 1, memory.type(item)
+        if isinstance(item, Graph):
+            captures = item.captures()
+            self._children.append(FlatGraph(item, captures, memory))
+            fields = self._children[-1].pointer, len(captures), self._number(captures)
+            return lib.ORTB_ATTRIBUTE_GRAPH, 1, memory.new("OrtbSubgraph *", fields)
+        plural = isinstance(item, list | tuple)
+        items = item if plural else [item]
+        first = items[0] if items else 0
+        if isinstance(first, np.ndarray):
+            kinds = lib.ORTB_ATTRIBUTE_TENSOR, lib.ORTB_ATTRIBUTE_TENSORS
+            data = memory.new("OrtbValue *[]", [pointer_of(memory.keep(to_abi(i))) for i in items])
+        elif isinstance(first, str):
+            kinds = lib.ORTB_ATTRIBUTE_STRING, lib.ORTB_ATTRIBUTE_STRINGS
+            data = memory.new("OrtbString[]", [(t, len(t) - 1) for t in map(memory.text, items)])
+        elif isinstance(first, float | np.floating):
+            kinds = lib.ORTB_ATTRIBUTE_FLOAT, lib.ORTB_ATTRIBUTE_FLOATS
+            data = memory.new("float[]", items)
+        else:
+            kinds = lib.ORTB_ATTRIBUTE_INT, lib.ORTB_ATTRIBUTE_INTS
+            data = memory.new("int64_t[]", items)
+        return kinds[plural], len(items), data
+
+
+def _unique_names(values: Sequence[Value]) -> list[str]:
+    names: dict[str, None] = {}
+    for index, value in enumerate(values):
+        name = value.name.replace("\0", " ")
+        while name in names or not name:
+            name = f"{name}_{index}"
+        names[name] = None
+    return list(names)

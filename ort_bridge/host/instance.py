@@ -1,0 +1,151 @@
+"""A provider at work for one session, driven through its table."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ort_bridge import dtypes
+from ort_bridge._c import address, check, decode, encode, ffi, lib, marshal
+from ort_bridge.call import Call
+from ort_bridge.dtypes import DType
+from ort_bridge.errors import OrtError
+from ort_bridge.graph import Graph, Node, Value
+from ort_bridge.host import services
+from ort_bridge.host.flatten import CMemory, FlatGraph
+from ort_bridge.host.runtime import Runtime, not_null
+from ort_bridge.host.table import ProviderTable
+from ort_bridge.options import OptionValue
+from ort_bridge.values import DeviceTensor
+
+if TYPE_CHECKING:
+    from ort_bridge.host.program import Program
+
+
+class DeviceId(NamedTuple):
+    kind: str
+    id: int
+
+    def __str__(self) -> str:
+        return f"{self.kind}:{self.id}"
+
+
+@dataclass(eq=False)
+class Compiled:
+    """An executable, released when this object goes."""
+
+    instance: Instance
+    run: Any
+    run_state: Any
+    input_places: list[int]
+    output_places: list[int]
+    owner: Any
+
+
+class Instance:
+    """Destroyed once this object, its executables and its device memory have all gone."""
+
+    def __init__(
+        self,
+        table: ProviderTable,
+        name: str,
+        runtime: Runtime,
+        options: Mapping[str, OptionValue],
+        config: Mapping[str, str],
+        optimization_level: int,
+    ) -> None:
+        self.table, self.name, self.runtime, self.options = table, name, runtime, options
+        live = not_null(lib.ortb_live_new(runtime.pointer, table.pointer, encode(name)))
+        self.live = ffi.gc(live, lib.ortb_live_release)
+
+        memory = CMemory()
+        arrays = [
+            memory.new("OrtbOption[]", [_option(memory, *item) for item in entries.items()])
+            for entries in (options, config)
+        ]
+        fields = optimization_level, runtime.thread_count, *map(len, arrays), *arrays
+        with self._call("start") as call:
+            check(call, lib.ortb_live_create(call, ffi.new("OrtbSettings *", fields)))
+        made = lib.ortb_live_instance(live)
+        self._state = made.state
+        self.device = DeviceId(decode(made.device_kind), made.device_id) if made.device_kind else None
+        self.stream: int = made.stream
+        self.cache_scope = decode(made.cache_scope) if made.cache_scope else ""
+        self.cache_directory = decode(made.cache_directory) if made.cache_directory else None
+        self.cache: services.ArtifactStore | None = None
+        services.instances[address(live)] = self
+
+    @contextmanager
+    def _call(self, action: str) -> Iterator[Any]:
+        try:
+            with self.runtime.call(self.live) as call:
+                yield call
+        except OrtError as error:
+            error.args = (f"provider {self.table.name!r} could not {action}: {error}",)
+            raise
+
+    @contextmanager
+    def services(self) -> Iterator[Call]:
+        """The host's services on this provider's behalf, to make and move its device tensors."""
+        with self.runtime.call(self.live) as pointer, Call(pointer) as call:
+            yield call
+
+    def wrap(self, data: int, dtype: DType, shape: Sequence[int], holder: object) -> DeviceTensor:
+        """A tensor over someone else's memory on this device, which `holder` keeps alive."""
+        dims = ffi.new("int64_t[]", list(shape))
+        code = dtypes.CODES[dtype]
+        return DeviceTensor(marshal.wrap(address(self.live), data, code, len(dims), address(dims), holder))
+
+    def claim(self, flat: FlatGraph, offered: Collection[Node]) -> dict[Node, str]:
+        """The offered nodes that the provider leaves, each with its reason."""
+        nodes = flat.graph.nodes
+        states = [lib.ORTB_OFFERED if node in offered else lib.ORTB_TAKEN for node in nodes]
+        claims = ffi.new("OrtbClaim[]", states)
+        job = services.Job(flat)
+        with self._call("choose its nodes") as call, services.serving(call, job):
+            check(call, self.table.pointer.claim(self._state, call, flat.pointer, claims))
+        return {
+            node: job.reasons.get(index, "no reason given")
+            for index, node in enumerate(nodes)
+            if node in offered and claims[index] != lib.ORTB_CLAIMED
+        }
+
+    def compile(
+        self,
+        graph: Graph,
+        compile_body: Callable[[Graph], Program],
+        expendable: Collection[Value] = (),
+    ) -> Compiled:
+        """Constants in `expendable` lose their contents as soon as the provider has copied them."""
+        place = lib.ORTB_ON_DEVICE if self.device else lib.ORTB_ON_HOST
+        inputs = ffi.new("OrtbPlace[]", [place] * len(graph.inputs))
+        outputs = ffi.new("OrtbPlace[]", [place] * len(graph.outputs))
+        out = ffi.new("OrtbExecutable *", {"input_places": inputs, "output_places": outputs})
+        job = services.Job(FlatGraph(graph), compile_body, expendable)
+        table = self.table.pointer
+        with self._call("compile its partition") as call, services.serving(call, job):
+            check(call, table.compile(self._state, call, job.flat.pointer, out))
+            owner = ffi.gc(out, _releaser(self.live, job.programs))
+        run, state = (out.run, out.run_state) if out.run else (table.run, out.state)
+        places = [[p if self.device else place for p in given] for given in (inputs, outputs)]
+        return Compiled(self, run, state, places[0], places[1], owner)
+
+
+def _releaser(live: Any, bodies: list[Program]) -> Callable[[Any], None]:
+    # An explicit reference, since the collector may finalise the members of a cycle in any order.
+    held = lib.ortb_live_retain(live)
+
+    def release(executable: Any) -> None:
+        lib.ortb_live_release_executable(held, executable.state)
+        bodies.clear()
+        lib.ortb_live_release(held)
+
+    return release
+
+
+def _option(memory: CMemory, name: str, value: OptionValue) -> tuple[Any, ...]:
+    integer = int(value) if isinstance(value, int) else 0
+    text = str(integer if isinstance(value, bool) else value)
+    return memory.text(name), memory.text(text), integer, value if isinstance(value, float) else 0.0

@@ -1,0 +1,122 @@
+"""The services of the host's table that are written in Python."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from ort_bridge._c import address, decode, fallible, ffi, host, infallible, lib
+from ort_bridge.errors import Fail
+from ort_bridge.graph import Graph, Value
+from ort_bridge.hashing import fingerprint
+from ort_bridge.host.flatten import FlatGraph
+from ort_bridge.values import pointer_of, to_abi
+
+if TYPE_CHECKING:
+    from ort_bridge.host.instance import Instance
+    from ort_bridge.host.program import Program
+
+
+class ArtifactStore(Protocol):
+    def load(self, key: bytes) -> bytes | memoryview | None: ...
+    def store(self, key: bytes, artifact: bytes | memoryview) -> None: ...
+
+
+@dataclass
+class Job:
+    """A `claim` or `compile` in progress."""
+
+    flat: FlatGraph
+    compile_body: Callable[[Graph], Program] | None = None
+    expendable: Collection[Value] = ()
+    reasons: dict[int, str] = field(default_factory=dict)
+    programs: list[Program] = field(default_factory=list)
+
+
+instances: weakref.WeakValueDictionary[int, Instance] = weakref.WeakValueDictionary()
+"""By the address of their `OrtbLive`."""
+_jobs: dict[int, Job] = {}
+
+
+@contextmanager
+def serving(call: Any, job: Job) -> Iterator[None]:
+    _jobs[address(call)] = job
+    try:
+        yield
+    finally:
+        del _jobs[address(call)]
+
+
+def _graph(call: Any, pointer: Any) -> Graph:
+    job = _jobs.get(address(call))
+    graph = job and job.flat.find(pointer)
+    if graph is None:
+        raise Fail("the host was handed a graph that it did not give to this call")
+    return graph
+
+
+def _cache(call: Any) -> ArtifactStore:
+    instance = instances.get(address(lib.ortb_call_live(call)))
+    if instance is None or instance.cache is None:
+        raise Fail("the artifact cache can be used only after `create` has returned")
+    return instance.cache
+
+
+def _give_bytes(data: bytes | memoryview, out: Any) -> None:
+    ref = to_abi(np.frombuffer(data, np.uint8))
+    out[0] = host.value_retain(pointer_of(ref))
+
+
+@infallible
+def ortb_py_decline(call: Any, node: int, reason: Any) -> None:
+    if (job := _jobs.get(address(call))) and reason:
+        job.reasons[node] = decode(reason)
+
+
+@infallible
+def ortb_py_constant_copied(call: Any, graph: Any, index: int) -> None:
+    job = _jobs.get(address(call))
+    if job and graph == job.flat.pointer and 0 <= index < len(job.flat.values):
+        value = job.flat.values[index]
+        if value in job.expendable:
+            value.constant = None
+            job.flat.drop_constant(index)
+
+
+@fallible(0)
+def ortb_py_graph_fingerprint(call: Any, graph: Any, out: Any) -> None:
+    ffi.memmove(out, fingerprint(_graph(call, graph)), 16)
+
+
+@fallible(0)
+def ortb_py_graph_to_onnx(call: Any, graph: Any, out: Any) -> None:
+    from ort_bridge.onnx_export import to_model_proto
+
+    _give_bytes(to_model_proto(_graph(call, graph)).SerializeToString(), out)
+
+
+@fallible(0)
+def ortb_py_compile_subgraph(call: Any, body: Any, out: Any) -> None:
+    graph, job = _graph(call, body), _jobs[address(call)]
+    if job.compile_body is None or graph is job.flat.graph:
+        raise Fail("compile_subgraph takes a body of the graph that `compile` was given")
+    job.programs.append(job.compile_body(graph))
+    out[0] = job.programs[-1].pointer
+
+
+@fallible(0)
+def ortb_py_cache_load(call: Any, key: Any, key_size: int, out: Any) -> None:
+    artifact = _cache(call).load(bytes(ffi.buffer(key, key_size)))
+    out[0] = ffi.NULL
+    if artifact is not None:
+        _give_bytes(artifact, out)
+
+
+@fallible(0)
+def ortb_py_cache_store(call: Any, key: Any, key_size: int, data: Any, size: int) -> None:
+    _cache(call).store(bytes(ffi.buffer(key, key_size)), memoryview(ffi.buffer(data, size)))

@@ -1,0 +1,94 @@
+"""The host's half of the handshake, and what a provider's table declares."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ort_bridge._c import check, decode, ffi
+from ort_bridge.abi.record import AbiRecord, incompatibility
+from ort_bridge.errors import AbiMismatchError, InvalidArgument, ProviderUnavailableError
+from ort_bridge.hooks import hookimpl
+from ort_bridge.host.runtime import Runtime
+from ort_bridge.options import KINDS, Option, OptionValue, parse_option
+
+_REQUIRED = ("name", "version", "create", "claim", "compile", "run", "release", "destroy")
+
+
+class NativePlugin:
+    """A provider library as a pluggy plugin. Making one loads it: check its record first."""
+
+    def __init__(self, path: Path) -> None:
+        import ctypes
+
+        try:
+            # NODELETE: the table's function pointers must outlive any Python object.
+            library = ctypes.CDLL(str(path), os.RTLD_NOW | os.RTLD_LOCAL | os.RTLD_NODELETE)
+            self._entry = library.ortb_provider_entry
+        except (OSError, AttributeError) as error:
+            raise ProviderUnavailableError(str(error)) from error
+        self._entry.argtypes, self._entry.restype = [ctypes.c_void_p], ctypes.c_void_p
+
+    @hookimpl
+    def ortb_provider_entry(self, host: int) -> int:
+        return int(self._entry(host) or 0)
+
+
+class ProviderTable:
+    """An `OrtbProvider` that has passed the handshake."""
+
+    def __init__(self, table_address: int | None) -> None:
+        if not table_address:
+            raise AbiMismatchError("refused this host in the handshake")
+        self.pointer = table = ffi.cast("OrtbProvider *", table_address)
+        claimed = decode(table.abi_hash) if table.abi_hash else ""
+        self.record = AbiRecord(table.abi_major, table.abi_minor, claimed)
+        if reason := incompatibility(self.record):
+            raise AbiMismatchError(f"{reason} ({self.record} in its table)")
+        if missing := [slot for slot in _REQUIRED if not getattr(table, slot)]:
+            raise AbiMismatchError(f"leaves required slots of its table empty: {', '.join(missing)}")
+        self.name, self.version = decode(table.name), decode(table.version)
+        try:
+            specs = (table.options[index] for index in range(table.option_count))
+            self.options = {option.name: option for option in map(_option, specs)}
+        except (ValueError, IndexError, RuntimeError) as error:  # RuntimeError: cffi met NULL
+            raise AbiMismatchError(f"declares a malformed option ({error})") from error
+
+    def probe(self) -> None:
+        """Raise `ProviderUnavailableError` if the provider says that it cannot work here."""
+        if self.pointer.probe:
+            with Runtime().call() as call:
+                check(call, self.pointer.probe(self.pointer.context, call))
+
+    def parse_options(self, given: Mapping[str, object]) -> dict[str, OptionValue]:
+        """Every declared option, as its type, from what the user gave and the defaults."""
+        values = {name: option.default for name, option in self.options.items()}
+        for name, raw in given.items():
+            option = self.options.get(name)
+            if option is None:
+                valid = ", ".join(sorted(self.options)) or "none"
+                raise InvalidArgument(
+                    f"provider {self.name!r} has no option {name!r}. Its options: {valid}"
+                )
+            try:
+                values[name] = parse_option(type(option.default), str(raw))
+                if option.choices and values[name] not in option.choices:
+                    raise ValueError(f"one of {', '.join(map(str, option.choices))}")
+            except ValueError as error:
+                raise InvalidArgument(
+                    f"option {name!r} of provider {self.name!r} is {raw!r}; expected {error}"
+                ) from None
+        return values
+
+
+def _option(spec: Any) -> Option:
+    kind = KINDS[spec.kind]
+    choices = decode(spec.choices).split("|") if spec.choices else []
+    return Option(
+        decode(spec.name),
+        parse_option(kind, decode(spec.default_text)),
+        decode(spec.help),
+        [parse_option(kind, choice) for choice in choices],
+    )

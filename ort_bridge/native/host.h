@@ -1,0 +1,101 @@
+/* The host's own side of the bridge, as Python sees it. Providers never include this file. */
+#ifndef ORTB_HOST_H
+#define ORTB_HOST_H
+
+#include "ortb.h"
+
+/* ORTB_DECLARATIONS_BEGIN */
+
+/* The threads, memory pool, log and profile that the providers of one session share. */
+typedef struct OrtbSession OrtbSession;
+
+/* One provider, created for one session. Its device memory keeps it alive. */
+typedef struct OrtbLive OrtbLive;
+
+/* Runs one partition; or, if `run` is NULL, moves its one input into the memory of `live`, which
+ * is NULL for the host's. Inputs, outputs and drops name slots of the program. */
+typedef struct OrtbStep {
+    OrtbLive *live;
+    OrtbRunFunction run;
+    void *state;
+    const char *label;
+    int32_t input_count;
+    int32_t output_count;
+    int32_t drop_count;
+    int32_t first_output;
+    const int32_t *inputs;
+    const int32_t *drops; /* slots that no later step reads */
+    const OrtbValueInfo *expected;
+    const OrtbPlace *output_places;
+} OrtbStep;
+
+/* The first slots hold the inputs, the next the constants. */
+struct OrtbProgram {
+    int32_t slot_count;
+    int32_t input_count;
+    int32_t constant_count;
+    int32_t output_count;
+    int32_t step_count;
+    const OrtbStep *steps;
+    OrtbValue *const *constants;
+    const int32_t *outputs;
+    const int32_t *host_outputs; /* the same values, in a slot on the host where there is one */
+};
+
+typedef struct OrtbProfileRow {
+    char *name;
+    char *op_type; /* "" for a whole partition */
+    const char *provider;
+    uint64_t start;
+    uint64_t duration;
+    int64_t thread;
+} OrtbProfileRow;
+
+typedef struct OrtbUsage {
+    int64_t live_blocks;
+    int64_t live_bytes;
+    int64_t cached_bytes;
+} OrtbUsage;
+
+extern const OrtbProviderHost ortb_host;
+
+OrtbSession *ortb_session_new(int32_t thread_count, uint64_t spin_ns, OrtbLogLevel log_level,
+                              const char *log_id);
+void ortb_session_release(OrtbSession *session);
+/* Worker `i + 1` may use `processors[starts[i]]` up to `processors[starts[i + 1]]`. */
+int32_t ortb_session_pin_workers(OrtbSession *session, const int32_t *starts,
+                                 const int32_t *processors);
+/* Gives the pool's idle memory back to the system. */
+void ortb_session_trim(OrtbSession *session);
+OrtbUsage ortb_session_usage(OrtbSession *session);
+
+void ortb_profile_start(OrtbSession *session);
+/* Stops recording, and hands the rows to the caller. */
+OrtbProfileRow *ortb_profile_stop(OrtbSession *session, int64_t *out_count);
+void ortb_profile_free(OrtbProfileRow *rows, int64_t count);
+uint64_t ortb_clock_ns(void);
+
+/* A context for calls made outside a run. `live` may be NULL. */
+OrtbCall *ortb_call_open(OrtbSession *session, OrtbLive *live);
+/* Waits for whatever the call queued on devices. */
+OrtbStatus ortb_call_settle(OrtbCall *call);
+void ortb_call_close(OrtbCall *call);
+OrtbLive *ortb_call_live(OrtbCall *call);
+
+/* Takes the table of a provider that has passed the handshake. `name` is copied. */
+OrtbLive *ortb_live_new(OrtbSession *session, const OrtbProvider *table, const char *name);
+/* Calls the provider's `create`. `call` was opened on `live`. */
+OrtbStatus ortb_live_create(OrtbCall *call, const OrtbSettings *settings);
+const OrtbInstance *ortb_live_instance(OrtbLive *live);
+OrtbLive *ortb_live_retain(OrtbLive *live);
+void ortb_live_release(OrtbLive *live);
+void ortb_live_release_executable(OrtbLive *live, void *executable);
+/* From now on nothing is given back to providers: Python's cannot be called while it shuts down. */
+void ortb_stop_releasing(void);
+
+/* The instance in whose device memory a tensor lies, or NULL. */
+OrtbLive *ortb_value_owner(const OrtbValue *value);
+
+/* ORTB_DECLARATIONS_END */
+
+#endif

@@ -1,0 +1,147 @@
+/* What the host's C files share. */
+#ifndef ORTB_INTERNAL_H
+#define ORTB_INTERNAL_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "host.h"
+
+#define TRY(expression)                                                                            \
+    do {                                                                                           \
+        OrtbStatus try_status = (expression);                                                      \
+        if (try_status != ORTB_OK)                                                                 \
+            return try_status;                                                                     \
+    } while (0)
+
+typedef struct Arena Arena;
+typedef struct Pool Pool;
+typedef struct Pending Pending;
+
+struct OrtbSession {
+    atomic_int references;
+    Arena *arena;
+    Pool *pool;
+    OrtbLogLevel log_level;
+    char *log_id;
+    atomic_bool profiling;
+    OrtbProfileRow *rows;
+    int64_t row_count, row_capacity;
+};
+
+struct OrtbLive {
+    atomic_int references;
+    OrtbSession *session;
+    const OrtbProvider *table;
+    OrtbInstance instance;
+    bool created;
+    char name[];
+};
+
+/* What the nested calls of one run, or of one compilation, share. */
+typedef struct Run {
+    OrtbSession *session;
+    OrtbLogLevel log_level;
+    char *message;
+    void *exception; /* the Python exception behind `message`, if any */
+    const atomic_int *terminate;
+    bool (*interrupted)(struct Run *run); /* looks for Ctrl-C; may be NULL */
+    _Atomic uint64_t next_poll;
+    atomic_bool was_interrupted;
+    Pending *pending;
+} Run;
+
+struct OrtbCall {
+    Run *run;
+    OrtbLive *live;
+};
+
+/* platform.c */
+void ortb_lock(void); /* one lock for all that is short and rare; it is held across fork */
+void ortb_unlock(void);
+void ortb_wait(atomic_uint *word, unsigned while_equal);
+void ortb_wake_all(atomic_uint *word);
+void ortb_relax(void);
+int64_t ortb_thread_id(void);
+uint64_t ortb_coarse_clock_ns(void);
+uint64_t ortb_physical_memory(void);
+int ortb_pin_this_thread(const int32_t *processors, int32_t count); /* 0 or an errno */
+
+/* call.c. `call` may be NULL wherever Python makes values outside any session. */
+OrtbStatus ortb_fail(OrtbCall *call, OrtbStatus status, const char *message);
+OrtbStatus ortb_failf(OrtbCall *call, OrtbStatus status, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+const char *ortb_error_message(OrtbCall *call);
+void ortb_log(OrtbCall *call, OrtbLogLevel level, const char *message);
+void ortb_session_log(const OrtbSession *session, OrtbLogLevel level, const char *message);
+OrtbStatus ortb_check_cancelled(OrtbCall *call);
+
+/* session.c */
+uint64_t ortb_profile_clock(OrtbCall *call);
+void ortb_profile_node(OrtbCall *call, const char *name, const char *op_type, uint64_t start);
+
+/* memory.c */
+Arena *ortb_arena_new(void);
+void ortb_arena_close(Arena *arena);
+OrtbStatus ortb_allocate(OrtbCall *call, uint64_t size, void **out_memory);
+void ortb_free(void *memory);
+uint64_t ortb_capacity(const void *memory);
+
+/* values.c */
+OrtbStatus ortb_tensor_new(OrtbCall *call, OrtbDtype dtype, int32_t rank, const int64_t *shape,
+                           OrtbPlace place, OrtbValue **out_tensor);
+OrtbStatus ortb_tensor_view(OrtbCall *call, OrtbValue *base, uint64_t offset, OrtbDtype dtype,
+                            int32_t rank, const int64_t *shape, OrtbValue **out_tensor);
+/* A tensor over memory that is not ours, on the device of `owner` or (NULL) on the host. Once this
+ * has succeeded, `let_go(holder)` is called when the last reference goes. */
+OrtbStatus ortb_tensor_wrap(OrtbLive *owner, void *data, OrtbDtype dtype, int32_t rank,
+                            const int64_t *shape, void (*let_go)(void *), void *holder,
+                            OrtbValue **out_tensor);
+OrtbStatus ortb_tensor_set_string(OrtbCall *call, OrtbValue *tensor, int64_t index,
+                                  const char *data, uint64_t size);
+OrtbStatus ortb_sequence_new(OrtbCall *call, int64_t count, OrtbValue *const *items,
+                             OrtbValue **out_sequence);
+OrtbStatus ortb_map_new(OrtbCall *call, OrtbValue *keys, OrtbValue *values, OrtbValue **out_map);
+OrtbValue *ortb_value_retain(OrtbValue *value);
+void ortb_value_release(OrtbValue *value);
+int32_t ortb_value_is_exclusive(const OrtbValue *value);
+/* Whether a user may keep these elements: exclusive, and not pinning a much larger block. */
+bool ortb_value_is_detachable(const OrtbValue *value);
+const char *ortb_dtype_name(OrtbDtype dtype);
+
+/* live.c */
+void ortb_live_free_memory(OrtbLive *live, void *memory);
+
+/* streams.c */
+/* Queues a copy to the memory of `target` (NULL: the host), unless the value is there already. */
+OrtbStatus ortb_queue_move(Run *run, OrtbValue *value, OrtbLive *target, OrtbValue **out_value);
+OrtbStatus ortb_finish_downloads(Run *run);
+/* Orders the work that `live` is about to queue after whatever produces these inputs. */
+OrtbStatus ortb_before_work(Run *run, OrtbLive *live, OrtbValue *const *inputs, int32_t count);
+OrtbStatus ortb_mark_busy(Run *run, OrtbLive *live);
+/* Waits for all devices. Returns `status` with its message if that is a failure already. */
+OrtbStatus ortb_settle(Run *run, OrtbStatus status);
+OrtbStatus ortb_value_move(OrtbCall *call, OrtbValue *value, OrtbPlace place,
+                           OrtbValue **out_value);
+
+/* program.c */
+enum { WANT_NOTHING = 0, WANT_ON_HOST = 1, WANT_ANYWHERE = 2 };
+/* Runs a program to its end. `wants` says what to do with each output. */
+OrtbStatus ortb_run_program(Run *run, const OrtbProgram *program, OrtbValue *const *inputs,
+                            const uint8_t *wants, OrtbValue **outputs);
+OrtbStatus ortb_run_subgraph(OrtbCall *call, OrtbProgram *program, OrtbValue *const *inputs,
+                             OrtbPlace place, OrtbValue **outputs);
+
+/* pool.c */
+Pool *ortb_pool_new(OrtbSession *session, int32_t thread_count, uint64_t spin_ns);
+void ortb_pool_free(Pool *pool);
+void ortb_pools_forget_threads(void);
+void ortb_parallel_for(OrtbCall *call, OrtbTaskFunction task, void *context, int64_t count,
+                       int64_t grain);
+
+/* murmurhash3.c */
+uint32_t ortb_murmurhash3_x86_32(const void *data, uint64_t size, uint32_t seed);
+void ortb_murmurhash3_x86_128(const void *data, uint64_t size, uint32_t seed, uint8_t *out_hash);
+void ortb_murmurhash3_x64_128(const void *data, uint64_t size, uint32_t seed, uint8_t *out_hash);
+
+#endif

@@ -1,0 +1,63 @@
+/* The life of a provider's instance: it is destroyed after its executables and device memory. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "internal.h"
+
+static atomic_bool releasing = true;
+
+void ortb_stop_releasing(void) {
+    releasing = false;
+}
+
+OrtbLive *ortb_live_new(OrtbSession *session, const OrtbProvider *table, const char *name) {
+    OrtbLive *live = calloc(1, sizeof *live + strlen(name) + 1);
+    if (!live)
+        return NULL;
+    live->references = 1;
+    live->session = session;
+    live->table = table;
+    strcpy(live->name, name);
+    session->references++;
+    return live;
+}
+
+OrtbStatus ortb_live_create(OrtbCall *call, const OrtbSettings *settings) {
+    OrtbLive *live = call->live;
+    const OrtbProvider *table = live->table;
+    TRY(table->create(table->context, call, settings, &live->instance));
+    live->created = true;
+    if (live->instance.device_kind && !(table->device_allocate && table->device_free &&
+                                        table->device_copy && table->device_synchronize))
+        return ortb_fail(call, ORTB_FAILED,
+                         "it has a device, but its table lacks one of the four device functions");
+    return ORTB_OK;
+}
+
+const OrtbInstance *ortb_live_instance(OrtbLive *live) {
+    return &live->instance;
+}
+
+OrtbLive *ortb_live_retain(OrtbLive *live) {
+    live->references++;
+    return live;
+}
+
+void ortb_live_release(OrtbLive *live) {
+    if (--live->references > 0)
+        return;
+    if (live->created && releasing)
+        live->table->destroy(live->instance.state);
+    ortb_session_release(live->session);
+    free(live);
+}
+
+void ortb_live_release_executable(OrtbLive *live, void *executable) {
+    if (releasing)
+        live->table->release(live->instance.state, executable);
+}
+
+void ortb_live_free_memory(OrtbLive *live, void *memory) {
+    if (memory && releasing)
+        live->table->device_free(live->instance.state, memory);
+}

@@ -1,0 +1,92 @@
+/* Everything in the host that is particular to Linux or to a processor. */
+#include <errno.h>
+#include <limits.h>
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "internal.h"
+
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "tensors and hashes are read as little-endian"
+#endif
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static uint64_t physical_memory;
+
+void ortb_lock(void) {
+    pthread_mutex_lock(&lock);
+}
+
+void ortb_unlock(void) {
+    pthread_mutex_unlock(&lock);
+}
+
+static void resume_in_child(void) {
+    ortb_pools_forget_threads();
+    ortb_unlock();
+}
+
+__attribute__((constructor)) static void initialise(void) {
+    pthread_atfork(ortb_lock, ortb_unlock, resume_in_child);
+    physical_memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+}
+
+uint64_t ortb_physical_memory(void) {
+    return physical_memory;
+}
+
+void ortb_wait(atomic_uint *word, unsigned while_equal) {
+    syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, while_equal, NULL, NULL, 0);
+}
+
+void ortb_wake_all(atomic_uint *word) {
+    syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+}
+
+void ortb_relax(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+int64_t ortb_thread_id(void) {
+    return syscall(SYS_gettid);
+}
+
+static uint64_t read_clock(clockid_t clock) {
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return (uint64_t)now.tv_sec * 1000000000u + (uint64_t)now.tv_nsec;
+}
+
+uint64_t ortb_clock_ns(void) {
+    return read_clock(CLOCK_MONOTONIC);
+}
+
+uint64_t ortb_coarse_clock_ns(void) {
+    return read_clock(CLOCK_MONOTONIC_COARSE);
+}
+
+int ortb_pin_this_thread(const int32_t *processors, int32_t count) {
+    /* Sized for the highest id: a plain cpu_set_t ends at 1,024. */
+    size_t limit = 1;
+    for (int32_t i = 0; i < count; i++)
+        if ((size_t)processors[i] >= limit)
+            limit = (size_t)processors[i] + 1;
+    cpu_set_t *set = CPU_ALLOC(limit);
+    if (!set)
+        return ENOMEM;
+    size_t size = CPU_ALLOC_SIZE(limit);
+    CPU_ZERO_S(size, set);
+    for (int32_t i = 0; i < count; i++)
+        CPU_SET_S((size_t)processors[i], size, set);
+    int error = sched_setaffinity(0, size, set) == 0 ? 0 : errno;
+    CPU_FREE(set);
+    return error;
+}

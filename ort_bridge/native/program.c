@@ -1,0 +1,180 @@
+/* The loop over a graph's partitions, and the check of what each returns. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "internal.h"
+
+enum {
+    STACK_SLOTS = 64, /* most programs need no more, and then a run allocates nothing itself */
+    TYPE_TEXT_SIZE = 32 + 22 * ORTB_MAX_RANK /* a type's name, and 20 digits a dimension */
+};
+
+static bool has_type(const OrtbValue *value, const OrtbType *type) {
+    if (type->kind == ORTB_KIND_OPTIONAL)
+        return !value || !type->element || has_type(value, type->element);
+    if (!value || (type->kind != ORTB_KIND_UNKNOWN && type->kind != value->kind))
+        return false;
+    if (type->kind != ORTB_KIND_TENSOR)
+        return true;
+    if ((type->dtype != ORTB_UNDEFINED && type->dtype != value->dtype) ||
+        (type->rank != ORTB_UNKNOWN && type->rank != value->rank))
+        return false;
+    for (int32_t axis = 0; axis < type->rank; axis++)
+        if (type->dims[axis].size != ORTB_UNKNOWN && type->dims[axis].size != value->shape[axis])
+            return false;
+    return true;
+}
+
+static void spell_type(char *text, const OrtbType *type) {
+    static const char *const kinds[] = {"a value", "a tensor", "a sequence", "a map",
+                                        "an optional"};
+    if (type->kind != ORTB_KIND_TENSOR) {
+        strcpy(text, kinds[type->kind]);
+        return;
+    }
+    text += sprintf(text, "tensor(%s)", ortb_dtype_name(type->dtype));
+    if (type->rank == ORTB_UNKNOWN)
+        return;
+    text = stpcpy(text, " [");
+    for (int32_t axis = 0; axis < type->rank && axis < ORTB_MAX_RANK; axis++) {
+        int64_t size = type->dims[axis].size;
+        text = stpcpy(text, axis ? ", " : "");
+        text += size == ORTB_UNKNOWN ? sprintf(text, "?") : sprintf(text, "%" PRId64, size);
+    }
+    strcpy(text, "]");
+}
+
+static OrtbStatus check_output(OrtbCall *call, const OrtbStep *step, int32_t index,
+                               const OrtbValue *value) {
+    const OrtbValueInfo *expected = &step->expected[index];
+    if (has_type(value, expected->type)) {
+        if (!value || value->kind != ORTB_KIND_TENSOR || value->dtype == ORTB_STRING ||
+            value->place == step->output_places[index])
+            return ORTB_OK;
+        return ortb_failf(call, ORTB_FAILED, "%s returned %s in the wrong memory: on the %s",
+                          step->label, expected->name,
+                          value->place == ORTB_ON_HOST ? "host" : "device");
+    }
+    char wanted[TYPE_TEXT_SIZE], given[TYPE_TEXT_SIZE] = "nothing";
+    spell_type(wanted, expected->type);
+    if (value) {
+        OrtbDim dims[ORTB_MAX_RANK];
+        for (int32_t axis = 0; axis < value->rank; axis++)
+            dims[axis] = (OrtbDim){value->shape[axis], NULL};
+        spell_type(given, &(OrtbType){value->kind, value->dtype, value->rank, dims, NULL});
+    }
+    return ortb_failf(call, ORTB_FAILED, "%s returned %s for %s; expected %s", step->label, given,
+                      expected->name, wanted);
+}
+
+static OrtbValue **slots_new(int32_t count, OrtbValue **on_stack) {
+    if (count > STACK_SLOTS)
+        return calloc((size_t)count, sizeof *on_stack);
+    return memset(on_stack, 0, (size_t)count * sizeof *on_stack);
+}
+
+static OrtbStatus run_partition(OrtbCall *call, const OrtbStep *step, OrtbValue *const *inputs,
+                                OrtbValue **outputs) {
+    TRY(ortb_check_cancelled(call));
+    TRY(ortb_before_work(call->run, step->live, inputs, step->input_count));
+    uint64_t start = ortb_profile_clock(call);
+    OrtbStatus status = step->run(step->state, call, inputs, outputs);
+    /* Afterwards, since a wait inside the call says nothing of what was queued after it. */
+    if (step->live->instance.device_kind)
+        TRY(ortb_mark_busy(call->run, step->live));
+    if (status != ORTB_OK && !*ortb_error_message(call))
+        return ortb_failf(call, status, "%s failed with status %d and no message", step->label,
+                          status);
+    if (status != ORTB_OK)
+        return ortb_failf(call, status, "%s [%s]", ortb_error_message(call), step->label);
+    ortb_profile_node(call, step->label, "", start);
+    for (int32_t i = 0; i < step->output_count; i++)
+        TRY(check_output(call, step, i, outputs[i]));
+    return ORTB_OK;
+}
+
+static OrtbStatus run_step(Run *run, const OrtbStep *step, OrtbValue **slots) {
+    OrtbValue **outputs = slots + step->first_output;
+    if (!step->run)
+        return ortb_queue_move(run, slots[step->inputs[0]], step->live, outputs);
+    OrtbCall call = {run, step->live};
+    OrtbValue *on_stack[STACK_SLOTS], **inputs = slots_new(step->input_count, on_stack);
+    if (!inputs)
+        return ortb_fail(&call, ORTB_OUT_OF_MEMORY, "out of memory");
+    for (int32_t i = 0; i < step->input_count; i++)
+        inputs[i] = slots[step->inputs[i]];
+    OrtbStatus status = run_partition(&call, step, inputs, outputs);
+    if (inputs != on_stack)
+        free(inputs);
+    return status;
+}
+
+static void clear(OrtbValue **slot) {
+    ortb_value_release(*slot);
+    *slot = NULL;
+}
+
+/* Without `wants`, every output is moved to the memory of `target` (NULL: the host). */
+static OrtbStatus run_steps(Run *run, const OrtbProgram *program, OrtbValue *const *inputs,
+                            const uint8_t *wants, OrtbLive *target, OrtbValue **outputs) {
+    OrtbValue *on_stack[STACK_SLOTS], **slots = slots_new(program->slot_count, on_stack);
+    if (!slots)
+        return ortb_fail(&(OrtbCall){run, NULL}, ORTB_OUT_OF_MEMORY, "out of memory");
+    for (int32_t i = 0; i < program->input_count; i++)
+        slots[i] = ortb_value_retain(inputs[i]);
+    for (int32_t i = 0; i < program->constant_count; i++)
+        slots[program->input_count + i] = ortb_value_retain(program->constants[i]);
+
+    OrtbStatus status = ORTB_OK;
+    for (int32_t s = 0; s < program->step_count && status == ORTB_OK; s++) {
+        const OrtbStep *step = &program->steps[s];
+        status = run_step(run, step, slots);
+        for (int32_t i = 0; i < step->drop_count; i++)
+            clear(&slots[step->drops[i]]);
+    }
+    for (int32_t i = 0; i < program->output_count && status == ORTB_OK; i++) {
+        const int32_t *source = target ? program->outputs : program->host_outputs;
+        if (!wants || wants[i] == WANT_ON_HOST)
+            status = ortb_queue_move(run, slots[source[i]], target, &outputs[i]);
+        else if (wants[i] == WANT_ANYWHERE)
+            outputs[i] = ortb_value_retain(slots[program->outputs[i]]);
+    }
+    for (int32_t i = 0; i < program->slot_count; i++)
+        ortb_value_release(slots[i]);
+    if (slots != on_stack)
+        free(slots);
+    return status;
+}
+
+static OrtbStatus keep_if_ok(OrtbStatus status, const OrtbProgram *program, OrtbValue **outputs) {
+    for (int32_t i = 0; status != ORTB_OK && i < program->output_count; i++)
+        clear(&outputs[i]);
+    return status;
+}
+
+OrtbStatus ortb_run_program(Run *run, const OrtbProgram *program, OrtbValue *const *inputs,
+                            const uint8_t *wants, OrtbValue **outputs) {
+    OrtbStatus status = ortb_check_cancelled(&(OrtbCall){run, NULL});
+    if (status == ORTB_OK)
+        status = run_steps(run, program, inputs, wants, NULL, outputs);
+    return keep_if_ok(ortb_settle(run, status), program, outputs);
+}
+
+OrtbStatus ortb_run_subgraph(OrtbCall *call, OrtbProgram *program, OrtbValue *const *inputs,
+                             OrtbPlace place, OrtbValue **outputs) {
+    Run *run = call->run;
+    OrtbLive *device = call->live->instance.device_kind ? call->live : NULL;
+    for (int32_t i = 0; i < program->output_count; i++)
+        outputs[i] = NULL;
+    /* A body without nodes has no step that would notice, and a Loop over it may never end. */
+    TRY(ortb_check_cancelled(call));
+    if (device)
+        TRY(ortb_mark_busy(run, device));
+    OrtbLive *target = place == ORTB_ON_DEVICE ? device : NULL;
+    OrtbStatus status = run_steps(run, program, inputs, NULL, target, outputs);
+    if (status == ORTB_OK)
+        status = ortb_before_work(run, call->live, outputs, program->output_count);
+    return keep_if_ok(status, program, outputs);
+}

@@ -1,0 +1,60 @@
+"""How setup.py builds the host's library, ort_bridge._native."""
+
+from __future__ import annotations
+
+import runpy
+from pathlib import Path
+
+import cffi
+import numpy as np
+from setuptools import Extension
+
+NATIVE = Path("ort_bridge/native")
+
+# The host's services that are written in Python, and the table of every Python provider.
+CALLBACKS = """
+extern "Python+C" {
+    void ortb_py_decline(OrtbCall *, int32_t, char *);
+    void ortb_py_constant_copied(OrtbCall *, OrtbGraph *, int32_t);
+    OrtbStatus ortb_py_graph_fingerprint(OrtbCall *, OrtbGraph *, uint8_t *);
+    OrtbStatus ortb_py_graph_to_onnx(OrtbCall *, OrtbGraph *, OrtbValue **);
+    OrtbStatus ortb_py_compile_subgraph(OrtbCall *, OrtbGraph *, OrtbProgram **);
+    OrtbStatus ortb_py_cache_load(OrtbCall *, void *, uint64_t, OrtbValue **);
+    OrtbStatus ortb_py_cache_store(OrtbCall *, void *, uint64_t, void *, uint64_t);
+}
+extern "Python" {
+    OrtbStatus sdk_probe(void *, OrtbCall *);
+    OrtbStatus sdk_create(void *, OrtbCall *, OrtbSettings *, OrtbInstance *);
+    OrtbStatus sdk_claim(void *, OrtbCall *, OrtbGraph *, OrtbClaim *);
+    OrtbStatus sdk_compile(void *, OrtbCall *, OrtbGraph *, OrtbExecutable *);
+    OrtbStatus sdk_run(void *, OrtbCall *, OrtbValue **, OrtbValue **);
+    void sdk_release(void *, void *);
+    void sdk_destroy(void *);
+    OrtbStatus sdk_device_allocate(void *, OrtbCall *, uint64_t, void **);
+    void sdk_device_free(void *, void *);
+    OrtbStatus sdk_device_copy(void *, OrtbCall *, void *, void *, uint64_t, OrtbDirection);
+    OrtbStatus sdk_device_synchronize(void *, OrtbCall *);
+}
+"""
+
+
+def extensions(common_flags: list[str]) -> list[Extension]:
+    cdef = runpy.run_path("ort_bridge/abi/header.py")["cdef"]
+    headers = [Path("ort_bridge/include/ortb.h"), NATIVE / "host.h"]
+    ffi = cffi.FFI()
+    ffi.cdef("".join(cdef(header.read_text()) for header in headers) + CALLBACKS)
+    ffi.set_source("ort_bridge._native", '#include "host.h"', compiler_verbose=False)
+    bindings = Path("build/generated/bindings.c")
+    bindings.parent.mkdir(parents=True, exist_ok=True)
+    ffi.emit_c_code(str(bindings))
+    return [
+        Extension(
+            "ort_bridge._native",
+            sources=[str(bindings), *sorted(map(str, NATIVE.glob("*.c")))],
+            depends=[*map(str, headers), str(NATIVE / "internal.h")],
+            include_dirs=["ort_bridge/include", str(NATIVE), np.get_include()],
+            define_macros=[("Py_LIMITED_API", "0x030B0000"), ("_GNU_SOURCE", "1")],
+            extra_compile_args=["-O2", *common_flags],
+            py_limited_api=True,
+        )
+    ]

@@ -1,0 +1,34 @@
+"""Typed provider options."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+OptionValue: TypeAlias = str | int | float | bool
+
+KINDS: tuple[type, ...] = (str, int, float, bool)
+"""In the order of `OrtbOptionKind`."""
+_TRUTH = {"1": True, "true": True, "0": False, "false": False}
+
+
+def parse_option(kind: type, text: str) -> OptionValue:
+    """Raises ValueError, saying what was expected."""
+    try:
+        value: OptionValue = _TRUTH[text.lower()] if kind is bool else kind(text)
+    except (KeyError, ValueError):
+        expected = {int: "a whole number", float: "a number", bool: "true, false, 1 or 0"}[kind]
+        raise ValueError(expected) from None
+    # Sizes are often given as the largest size_t, meaning no limit.
+    return max(-(2**63), min(int(value), 2**63 - 1)) if kind is int else value
+
+
+@dataclass(frozen=True)
+class Option:
+    """An option that a provider accepts. Its type is that of its default."""
+
+    name: str
+    default: OptionValue
+    help: str = ""
+    choices: Sequence[OptionValue] = ()

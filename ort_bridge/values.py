@@ -1,0 +1,160 @@
+"""Python's values to and from the ABI's.
+
+A tensor on the host is an array, one on a device a `DeviceTensor`; a sequence is a list, a map a
+dict, and an empty optional `None`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+import numpy.typing as npt
+
+from ort_bridge import dtypes
+from ort_bridge._c import PLAIN_CODES, address, check, decode, encode, ffi, host, lib, marshal
+from ort_bridge.dtypes import Array, DType
+from ort_bridge.errors import InvalidArgument
+
+
+class Ref(Protocol):
+    """Owns one reference to an `OrtbValue`."""
+
+    @property
+    def address(self) -> int: ...
+
+
+def pointer_of(ref: Ref | None) -> Any:
+    """The `OrtbValue *`, valid while the Ref lives."""
+    return ffi.cast("OrtbValue *", 0 if ref is None else ref.address)
+
+
+def make(service: Any, call: Any, *arguments: Any) -> Ref:
+    """Call a host service whose last parameter receives a new value."""
+    out = ffi.new("OrtbValue **")
+    check(call, service(call, *arguments, out))
+    ref: Ref = marshal.adopt(address(out[0]))
+    return ref
+
+
+class DeviceTensor:
+    """A tensor in a device's memory, which lasts as long as this object."""
+
+    __slots__ = ("address", "dtype", "nbytes", "ref", "shape")
+
+    def __init__(self, ref: Ref) -> None:
+        value = pointer_of(ref)
+        self.ref = ref
+        self.address: int = address(value.data)
+        self.dtype: DType = dtypes.BY_CODE[value.dtype]
+        self.shape: tuple[int, ...] = tuple(value.shape[0 : value.rank])
+        self.nbytes: int = value.size
+
+    def __repr__(self) -> str:
+        return f"DeviceTensor({self.dtype}, {list(self.shape)}, at {self.address:#x})"
+
+    def view(
+        self, shape: Sequence[int], dtype: npt.DTypeLike | None = None, offset: int = 0
+    ) -> DeviceTensor:
+        """The same memory from byte `offset`, with another shape or type."""
+        code = dtypes.CODES[self.dtype if dtype is None else np.dtype(dtype)]
+        base = pointer_of(self.ref)
+        try:
+            ref = make(host.tensor_view, ffi.NULL, base, offset, code, len(shape), list(shape))
+        except InvalidArgument:
+            raise InvalidArgument(
+                f"a view of shape {list(shape)} from byte {offset} does not fit in {self}"
+            ) from None
+        return DeviceTensor(ref)
+
+
+def _strings_to_abi(array: Array, call: Any) -> Ref:
+    ref = make(host.tensor_new, call, lib.ORTB_STRING, array.ndim, array.shape, lib.ORTB_ON_HOST)
+    tensor = pointer_of(ref)
+    for index, item in enumerate(array.ravel().tolist()):
+        if not isinstance(item, str | bytes):
+            raise InvalidArgument(f"element {index} of a string tensor is {type(item).__name__}")
+        data = encode(item) if isinstance(item, str) else item
+        check(call, host.tensor_set_string(call, tensor, index, data, len(data)))
+    return ref
+
+
+def _array_to_abi(array: Array, call: Any) -> Ref:
+    ref: Ref
+    if array.dtype in PLAIN_CODES:
+        ref = marshal.borrow(array) if call == ffi.NULL else marshal.copy(address(call), array)
+        return ref
+    if array.dtype.kind in "OUST":
+        return _strings_to_abi(array, call)
+    if array.dtype not in dtypes.PACKED:
+        raise InvalidArgument(f"ONNX has no element type {array.dtype}")
+    code = dtypes.CODES[array.dtype]
+    ref = make(host.tensor_new, call, code, array.ndim, array.shape, lib.ORTB_ON_HOST)
+    tensor = pointer_of(ref)
+    ffi.memmove(tensor.data, dtypes.pack(array), tensor.size)
+    return ref
+
+
+def _column(items: list[Any]) -> Array:
+    """A map's keys or values. Python's numbers stand for int64 and float32, as in ai.onnx.ml."""
+    if not items or isinstance(items[0], str | bytes):
+        return np.array(items, dtype=object)
+    return np.array(items, dtype=np.float32 if type(items[0]) is float else None)
+
+
+def to_abi(item: Any, call: Any = ffi.NULL) -> Ref:
+    """A host value for `item`.
+
+    Alone, this shares an array's memory. Given an `OrtbCall *`, it copies arrays into the session's.
+    """
+    if isinstance(item, np.ndarray | np.generic):
+        return _array_to_abi(np.asarray(item), call)
+    if isinstance(item, DeviceTensor):
+        return item.ref
+    if isinstance(item, list):
+        refs = [to_abi(element, call) for element in item]
+        return make(host.sequence_new, call, len(refs), [pointer_of(ref) for ref in refs])
+    if isinstance(item, dict):
+        keys = _array_to_abi(_column(list(item)), call)
+        values = _array_to_abi(_column(list(item.values())), call)
+        return make(host.map_new, call, pointer_of(keys), pointer_of(values))
+    raise InvalidArgument(f"expected an array, a list or a dict, not {type(item).__name__}")
+
+
+def from_abi(ref: Any, writable: bool = False) -> Any:
+    """The Python value of a Ref. Arrays are read-only views, or copies if `writable`."""
+    if type(ref) is not marshal.Ref:
+        return ref  # marshal.c has already made it an array or None
+    value = pointer_of(ref)
+    if value.kind == lib.ORTB_KIND_SEQUENCE:
+        return read_values(value.items, value.count, writable)
+    if value.kind == lib.ORTB_KIND_MAP:
+        keys, values = read_values(value.items, 2)
+        return dict(zip(keys.tolist(), values.tolist(), strict=True))
+    if value.place == lib.ORTB_ON_DEVICE:
+        return DeviceTensor(ref)
+    dtype, shape = dtypes.BY_CODE[value.dtype], tuple(value.shape[0 : value.rank])
+    if dtype == dtypes.STRING:
+        strings = ffi.cast("OrtbString *", value.data)[0 : value.count]
+        return np.array([decode(s.data, s.size) for s in strings], dtype=object).reshape(shape)
+    if dtype in dtypes.PACKED:
+        packed = np.frombuffer(ffi.buffer(value.data, value.size), np.uint8)
+        return dtypes.unpack(packed, dtype, shape)
+    return read_values(ffi.new("OrtbValue **", value), 1, writable)[0]
+
+
+def read_values(pointers: Any, count: int, writable: bool = False) -> list[Any]:
+    """The Python values of a C array of borrowed `OrtbValue *`."""
+    items = marshal.read(address(pointers), count)
+    if writable:
+        items = [item.copy() if isinstance(item, np.ndarray) else item for item in items]
+    return [from_abi(item, writable) if type(item) is marshal.Ref else item for item in items]
+
+
+def write_values(call: Any, items: Sequence[Any], pointers: Any) -> None:
+    """Store a new reference to each item in a C array of `OrtbValue *`."""
+    for index, item in enumerate(items):
+        if item is not None:
+            ref = to_abi(item, call)
+            pointers[index] = host.value_retain(pointer_of(ref))
