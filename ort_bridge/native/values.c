@@ -129,8 +129,8 @@ static OrtbStatus device_tensor_new(OrtbCall *call, const OrtbValue *described, 
 
 OrtbStatus ortb_tensor_new(OrtbCall *call, OrtbDtype dtype, int32_t rank, const int64_t *shape,
                            OrtbPlace place, OrtbValue **out_tensor) {
-    OrtbValue described;
-    Value *value;
+    OrtbValue described = {0};
+    Value *value = NULL;
     TRY(describe(call, dtype, rank, shape, &described));
     if (place == ORTB_ON_DEVICE)
         TRY(device_tensor_new(call, &described, &value));
@@ -145,7 +145,7 @@ OrtbStatus ortb_tensor_new(OrtbCall *call, OrtbDtype dtype, int32_t rank, const 
 
 OrtbStatus ortb_tensor_view(OrtbCall *call, OrtbValue *base, uint64_t offset, OrtbDtype dtype,
                             int32_t rank, const int64_t *shape, OrtbValue **out_tensor) {
-    OrtbValue described;
+    OrtbValue described = {0};
     TRY(describe(call, dtype, rank, shape, &described));
     if (!base || base->kind != ORTB_KIND_TENSOR ||
         (dtype == ORTB_STRING) != (base->dtype == ORTB_STRING))
@@ -169,8 +169,8 @@ OrtbStatus ortb_tensor_view(OrtbCall *call, OrtbValue *base, uint64_t offset, Or
 OrtbStatus ortb_tensor_wrap(OrtbLive *owner, void *data, OrtbDtype dtype, int32_t rank,
                             const int64_t *shape, void (*let_go)(void *), void *holder,
                             OrtbValue **out_tensor) {
-    OrtbValue described;
-    Value *value;
+    OrtbValue described = {0};
+    Value *value = NULL;
     TRY(describe(NULL, dtype, rank, shape, &described));
     TRY(tensor_header(NULL, &described, 0, &value));
     place_on(value, owner, data);

@@ -1,0 +1,145 @@
+"""The artifact cache: what providers have compiled, kept on disk between processes.
+
+An entry is a file named for the hash of its key. It holds `_HEADER` (magic, format version, and the
+hash of the name and the artifact), then the artifact. Nothing here fails because of the disk: what
+cannot be read is a miss, and what cannot be written is compiled again next time.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import struct
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from ort_bridge import murmurhash3_x64_128
+from ort_bridge.errors import InvalidArgument
+
+FORMAT = 1
+DEFAULT_LIMIT = 8 << 30
+_MAGIC = b"ORTCACHE"
+_HEADER = struct.Struct("<8sI16s")
+_COUNTERS = struct.Struct("<IQQ")  # format, hits, misses
+_COUNTERS_FILE = "ort-cache.counters"
+_ENTRY, _PARTIAL = ".ortcache", ".ortpartial"
+_ABANDONED_AFTER_S = 3600
+
+
+def cache_root() -> Path:
+    """`$ORT_CACHE_DIR`, or ort-core's folder in the user's cache."""
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(os.environ.get("ORT_CACHE_DIR") or Path(home, "ort-core"))
+
+
+def _limit() -> int:
+    text = os.environ.get("ORT_CACHE_MAX_BYTES") or str(DEFAULT_LIMIT)
+    if not text.isdecimal():
+        raise InvalidArgument(f"ORT_CACHE_MAX_BYTES is {text!r}; expected a number of bytes")
+    return int(text)
+
+
+class Statistics(NamedTuple):
+    folder: Path
+    entries: int
+    size: int
+    limit: int
+    hits: int
+    misses: int
+
+
+class ArtifactCache:
+    def __init__(
+        self,
+        scope: object = None,
+        folder: str | os.PathLike[str] | None = None,
+        warn: Callable[[str], None] | None = None,
+    ) -> None:
+        """The text of `scope` becomes part of every key."""
+        self.folder = (Path(folder) if folder else cache_root() / "artifacts").absolute()
+        self._scope = murmurhash3_x64_128(ascii((FORMAT, scope)).encode())
+        self._warn = warn
+
+    def _path(self, key: bytes) -> Path:
+        return self.folder / (murmurhash3_x64_128(self._scope + key).hex() + _ENTRY)
+
+    @staticmethod
+    def _header(path: Path, artifact: bytes | memoryview) -> bytes:
+        checksum = murmurhash3_x64_128(path.name.encode() + murmurhash3_x64_128(artifact))
+        return _HEADER.pack(_MAGIC, FORMAT, checksum)
+
+    def load(self, key: bytes) -> memoryview | None:
+        path, artifact = self._path(key), None
+        with contextlib.suppress(OSError):
+            data = memoryview(path.read_bytes())
+            if data[: _HEADER.size] == self._header(path, data[_HEADER.size :]):
+                artifact = data[_HEADER.size :]
+                path.touch()  # the least recently used go first
+        with contextlib.suppress(OSError):
+            self._count(hit=artifact is not None)
+        return artifact
+
+    def store(self, key: bytes, artifact: bytes | memoryview) -> None:
+        path, limit = self._path(key), _limit()
+        if _HEADER.size + len(artifact) > limit:
+            return
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            handle, partial = tempfile.mkstemp(_PARTIAL, dir=self.folder)
+            try:
+                with open(handle, "wb") as file:
+                    file.writelines([self._header(path, artifact), artifact])
+                os.replace(partial, path)
+            finally:
+                Path(partial).unlink(missing_ok=True)
+            self._evict(limit)
+        except OSError as error:
+            if self._warn:
+                self._warn(f"cannot write to the cache in {self.folder}: {error.strerror}")
+                self._warn = None
+
+    def _files(self, suffix: str) -> list[tuple[Path, os.stat_result]]:
+        found = []
+        for path in self.folder.glob("*" + suffix):
+            with contextlib.suppress(FileNotFoundError):  # another process has just removed it
+                found.append((path, path.stat()))
+        return found
+
+    def _evict(self, limit: int) -> None:
+        size = 0
+        for path, status in sorted(self._files(_ENTRY), key=lambda item: -item[1].st_mtime_ns):
+            size += status.st_size
+            if size > limit:
+                path.unlink(missing_ok=True)
+        for path, status in self._files(_PARTIAL):
+            if time.time() - status.st_mtime > _ABANDONED_AFTER_S:
+                path.unlink(missing_ok=True)
+
+    def _count(self, hit: bool) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        handle = os.open(self.folder / _COUNTERS_FILE, os.O_RDWR | os.O_CREAT, 0o666)
+        with open(handle, "r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            hits, misses = _read_counters(file.read(_COUNTERS.size))
+            os.pwrite(handle, _COUNTERS.pack(FORMAT, hits + hit, misses + (not hit)), 0)
+
+    def statistics(self) -> Statistics:
+        sizes = [status.st_size for _, status in self._files(_ENTRY)]
+        counters = b""
+        with contextlib.suppress(OSError):
+            counters = (self.folder / _COUNTERS_FILE).read_bytes()
+        return Statistics(self.folder, len(sizes), sum(sizes), _limit(), *_read_counters(counters))
+
+    def clear(self) -> None:
+        """Remove the cache's own files, and no others: the folder may be the user's."""
+        for path, _ in self._files(_ENTRY) + self._files(_PARTIAL) + self._files(_COUNTERS_FILE):
+            path.unlink(missing_ok=True)
+
+
+def _read_counters(data: bytes) -> tuple[int, int]:
+    version, hits, misses = _COUNTERS.unpack(data) if len(data) == _COUNTERS.size else (0, 0, 0)
+    return (hits, misses) if version == FORMAT and max(hits, misses) < 2**63 else (0, 0)

@@ -1,0 +1,1 @@
+"""From entry points to working providers: discover, check the ABI, load, choose."""

@@ -1,0 +1,146 @@
+"""Finds installed providers and reads their manifests, without running any of their code."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import re
+import sys
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ort_bridge.abi.record import AbiRecord
+from ort_bridge.errors import ProviderUnavailableError
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+GROUP = "ort_core.providers"
+MANIFEST = "ort_provider.toml"
+MANIFEST_FORMAT = 1
+_SUFFIX = "ExecutionProvider"
+
+
+def short_name(name: str) -> str:
+    """What "cuda", "CUDA" and "CUDAExecutionProvider" have in common."""
+    return re.sub(r"[-_]", "", name.lower().removesuffix(_SUFFIX.lower()))
+
+
+def default_display_name(name: str) -> str:
+    """A provider's name in onnxruntime's style."""
+    words = re.split(r"[-_]", name.removesuffix(_SUFFIX))
+    return "".join(word[:1].upper() + word[1:] for word in words) + _SUFFIX
+
+
+@dataclass(frozen=True)
+class Manifest:
+    path: Path
+    display_name: str
+    automatic: bool
+    priority: int
+    record: AbiRecord | None
+    """What a Python provider was written against."""
+    library: str | None
+    """The file name, or a pattern for it, of a native provider."""
+    linked_libraries: list[str]
+    """Likewise, libraries that a Python provider loads itself and that use the ABI."""
+
+
+@dataclass(frozen=True)
+class Installed:
+    """An entry point that has not been loaded."""
+
+    entry_point: EntryPoint
+
+    @property
+    def name(self) -> str:
+        return self.entry_point.name
+
+    @property
+    def distribution(self) -> str:
+        return self.entry_point.dist.name if self.entry_point.dist else self.entry_point.module
+
+    @property
+    def version(self) -> str:
+        return self.entry_point.dist.version if self.entry_point.dist else "?"
+
+    def manifest(self) -> Manifest:
+        try:
+            path = _find_manifest(self.entry_point.module)
+            return _parse_manifest(self.name, path, tomllib.loads(path.read_text("utf-8-sig")))
+        except (OSError, ValueError) as error:
+            raise ProviderUnavailableError(
+                f"provider {self.name!r} has no usable {MANIFEST}: {error}. "
+                f"Correct it, or reinstall {self.distribution}."
+            ) from error
+
+
+def _find_manifest(module: str) -> Path:
+    """It lies in the package that the entry point names, or in one that holds it."""
+    top, *rest = module.split(".")
+    spec = importlib.util.find_spec(top)  # a dotted name would import its parents
+    for folder in (spec and spec.submodule_search_locations) or ():
+        for depth in range(len(rest), -1, -1):
+            if (path := Path(folder, *rest[:depth], MANIFEST)).is_file():
+                return path
+    raise FileNotFoundError(f"the package {top!r} " + ("holds none" if spec else "is missing"))
+
+
+def _parse_manifest(name: str, path: Path, fields: dict[str, Any]) -> Manifest:
+    def field(key: str, kind: type, default: Any = None, table: dict[str, Any] = fields) -> Any:
+        value = table.get(key, default)
+        if value is not default and type(value) is not kind:
+            raise ValueError(f"in {path}, {key} is {value!r}; expected {kind.__name__}")
+        return value
+
+    if (found := field("format", int)) != MANIFEST_FORMAT:
+        raise ValueError(f"{path} has format {found}; this ort-core reads format {MANIFEST_FORMAT}")
+    record = None
+    if (abi := field("abi", dict)) is not None:
+        version = re.fullmatch(r"(\d+)\.(\d+)", field("version", str, "", abi))
+        if version is None:
+            raise ValueError(f'in {path}, [abi] needs a version such as "1.0"')
+        record = AbiRecord(int(version[1]), int(version[2]), field("hash", str, "", abi).lower())
+    return Manifest(
+        path,
+        field("display_name", str, default_display_name(name)),
+        field("automatic", bool, False),
+        field("priority", int, 0),
+        record,
+        field("library", str),
+        [str(item) for item in field("linked_libraries", list, [])],
+    )
+
+
+@functools.lru_cache(maxsize=1)
+def _scan(search_path: tuple[str, ...]) -> tuple[Installed, ...]:
+    from importlib.metadata import entry_points
+
+    return tuple(map(Installed, entry_points(group=GROUP)))
+
+
+def installed_providers(rescan: bool = False) -> tuple[Installed, ...]:
+    """Reading every distribution's metadata is slow, so this is kept until sys.path changes."""
+    if rescan:
+        importlib.invalidate_caches()
+        _scan.cache_clear()
+    return _scan(tuple(sys.path))
+
+
+def find_installed(name: str) -> Installed:
+    wanted = short_name(name)
+    for rescan in (False, True):
+        everything = installed_providers(rescan)
+        found = [item for item in everything if short_name(item.name) == wanted]
+        if len(found) == 1:
+            return found[0]
+    if found:
+        owners = " and ".join(item.distribution for item in found)
+        raise ProviderUnavailableError(f"{owners} each provide {name!r}. Uninstall all but one.")
+    names = ", ".join(sorted(item.name for item in everything)) or "none"
+    raise ProviderUnavailableError(
+        f"provider {name!r} is not installed (installed: {names}). Check the name, or install "
+        f"the package that provides it; ort-core's own are named like ort-provider-cuda."
+    )

@@ -1,0 +1,131 @@
+"""Turns the user's list of providers, or the lack of one, into working instances."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from ort_bridge import Provider
+from ort_bridge.errors import InvalidArgument, OrtError, ProviderUnavailableError
+from ort_bridge.host.instance import Instance
+from ort_core.errors import ProviderWarning
+from ort_core.providers.discovery import Installed, find_installed, installed_providers, short_name
+from ort_core.providers.loading import Loaded, load_installed, load_library, load_object
+
+CPU = "cpu"
+
+Options: TypeAlias = Mapping[str, Any]
+Request: TypeAlias = str | Provider | tuple[str | Provider, Options]
+Start: TypeAlias = Callable[[Loaded, Options], Instance]
+
+_libraries: dict[str, Loaded] = {}
+
+
+def register_execution_provider_library(name: str, path: str | os.PathLike[str]) -> None:
+    """Make a native provider that is not installed as a package available under `name`."""
+    _libraries[short_name(name)] = load_library(name, Path(path))
+
+
+def unregister_execution_provider_library(name: str) -> None:
+    """Forget the name. Sessions that use the provider go on working."""
+    if _libraries.pop(short_name(name), None) is None:
+        raise InvalidArgument(f"no library is registered as {name!r}")
+
+
+def load(provider: str | Provider) -> Loaded:
+    if isinstance(provider, Provider):
+        return load_object(provider)
+    return _libraries.get(short_name(provider)) or load_installed(find_installed(provider))
+
+
+def _warn(error: OrtError) -> None:
+    warnings.warn(f"{error}\nGoing on without it.", ProviderWarning, stacklevel=5)
+
+
+def _by_priority(automatic_only: bool) -> Iterator[Loaded]:
+    """The installed providers but the CPU's. A broken one gives a warning and stops no other."""
+    ranked: list[tuple[int, Installed]] = []
+    for installed in installed_providers():
+        try:
+            manifest = installed.manifest()
+        except OrtError as error:
+            _warn(error)
+            continue
+        if short_name(installed.name) != CPU and (manifest.automatic or not automatic_only):
+            ranked.append((manifest.priority, installed))
+    for _, installed in sorted(ranked, key=lambda item: (-item[0], item[1].name)):
+        try:
+            yield load(installed.name)
+        except OrtError as error:
+            _warn(error)
+
+
+def get_available_providers() -> list[str]:
+    """The providers that can work on this machine, best first, in onnxruntime's spelling."""
+    names = []
+    for loaded in (*_by_priority(automatic_only=False), *_libraries.values(), load(CPU)):
+        try:
+            loaded.table.probe()
+        except ProviderUnavailableError:
+            continue
+        except OrtError as error:
+            _warn(error)
+        else:
+            names.append(loaded.display_name)
+    return list(dict.fromkeys(names))
+
+
+def parse_requests(
+    providers: Sequence[Request] | None, options: Sequence[Options] | None
+) -> list[tuple[str | Provider, Options]]:
+    """Each provider once, with its options."""
+    if isinstance(providers, str) or not isinstance(providers or (), Sequence):
+        raise InvalidArgument(f"providers is {providers!r}; expected a list, such as ['cpu']")
+    requests: Sequence[Any] = providers or ()
+    if options:
+        if not isinstance(options, Sequence) or len(options) != len(requests):
+            raise InvalidArgument("provider_options must be a list with a dict for each provider")
+        requests = list(zip(requests, options, strict=True))
+    parsed: dict[object, tuple[str | Provider, Options]] = {}
+    for request in requests:
+        match (request, {}) if isinstance(request, str | Provider) else request:
+            case (str() | Provider() as provider, Mapping() as given):
+                key = short_name(provider) if isinstance(provider, str) else provider
+                parsed.setdefault(key, (provider, given))
+            case _:
+                raise InvalidArgument(
+                    f"{request!r} is not a provider's name, or a pair of a name and a dict of options"
+                )
+    return list(parsed.values())
+
+
+def start_providers(
+    requests: Sequence[tuple[str | Provider, Options]], start: Start, lenient: bool = False
+) -> list[Instance]:
+    """Instances in order of preference; the CPU provider is among them only if it was named.
+
+    With `lenient`, it is not an error that none of the named providers is available.
+    """
+    instances = []
+    if not requests:
+        for loaded in _by_priority(automatic_only=True):
+            try:
+                instances.append(start(loaded, {}))
+            except OrtError as error:
+                _warn(error)
+        return instances
+
+    failures = []
+    for provider, options in requests:
+        try:
+            instances.append(start(load(provider), options))
+        except ProviderUnavailableError as error:
+            failures.append(error)
+    if not instances and not lenient:
+        raise ProviderUnavailableError("\n".join(map(str, failures))) from failures[0]
+    for failure in failures:
+        _warn(failure)
+    return instances
