@@ -80,17 +80,23 @@ class Call:
     def empty(self, shape: Sequence[int], dtype: npt.DTypeLike) -> DeviceTensor:
         """A new tensor on the provider's device."""
         code, place = dtypes.CODES[np.dtype(dtype)], lib.ORTB_ON_DEVICE
-        return DeviceTensor(make(host.tensor_new, self.pointer, code, len(shape), list(shape), place))
+        return DeviceTensor(
+            make(host.tensor_new, self.pointer, code, len(shape), list(shape), place)
+        )
 
     def to_device(self, tensor: Array | DeviceTensor) -> DeviceTensor:
         """The tensor on the provider's device. The copy is queued: leave the array unchanged."""
         ref = to_abi(tensor)
-        return DeviceTensor(make(host.value_move, self.pointer, pointer_of(ref), lib.ORTB_ON_DEVICE))
+        return DeviceTensor(
+            make(host.value_move, self.pointer, pointer_of(ref), lib.ORTB_ON_DEVICE)
+        )
 
     def to_host(self, tensor: Array | DeviceTensor) -> Array:
         """The tensor on the host. This waits for the device."""
         ref = to_abi(tensor)
-        array: Array = from_abi(make(host.value_move, self.pointer, pointer_of(ref), lib.ORTB_ON_HOST))
+        array: Array = from_abi(
+            make(host.value_move, self.pointer, pointer_of(ref), lib.ORTB_ON_HOST)
+        )
         return array
 
     def constant_copied(self, value: Value) -> None:

@@ -45,7 +45,9 @@ class KernelSequence(Executable):
                 raise Unsupported(f"{node}: {kernel}")
             captures = [value for body in node.bodies() for value in body.captures()]
             self._constants.update((v, v.constant) for v in node.reads() if v.constant is not None)
-            self._steps.append(_Step(node, kernel.bind(node, call), [*node.inputs, *captures], done))
+            self._steps.append(
+                _Step(node, kernel.bind(node, call), [*node.inputs, *captures], done)
+            )
 
     def run(self, call: Call, inputs: Sequence[Any]) -> Sequence[Any]:
         held = self._constants | dict(zip(self._graph.inputs, inputs, strict=True))

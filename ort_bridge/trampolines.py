@@ -80,7 +80,10 @@ class NativeFunction:
     """
 
     def __init__(
-        self, run: Callable[[Call, Sequence[Any]], Sequence[Any]], input_count: int, output_count: int
+        self,
+        run: Callable[[Call, Sequence[Any]], Sequence[Any]],
+        input_count: int,
+        output_count: int,
     ) -> None:
         self.function = address(lib.sdk_run)
         self.state = address(_hold(_Function(run, input_count, output_count)))
@@ -100,7 +103,9 @@ def sdk_create(context: Any, pointer: Any, flat: Any, out: Any) -> None:
             option.name: parse_option(type(option.default), decode(flat.options[index].text))
             for index, option in enumerate(table.options)
         },
-        config={decode(item.name): decode(item.text) for item in flat.config[0 : flat.config_count]},
+        config={
+            decode(item.name): decode(item.text) for item in flat.config[0 : flat.config_count]
+        },
         optimization_level=flat.optimization_level,
         thread_count=flat.thread_count,
     )
@@ -183,7 +188,9 @@ def sdk_device_free(instance: Any, memory: Any) -> None:
 
 
 @fallible(1)
-def sdk_device_copy(instance: Any, call: Any, target: Any, source: Any, size: int, way: int) -> None:
+def sdk_device_copy(
+    instance: Any, call: Any, target: Any, source: Any, size: int, way: int
+) -> None:
     _get(instance).backend.device.copy(address(target), address(source), size, Direction(way))
 
 

@@ -72,7 +72,9 @@ def start_instance(
     instance = Instance(table, loaded.display_name, runtime, values, options._config, level)
     # Where the cache lies and which stream is in use say nothing of what an artifact holds.
     volatile = [instance.cache_directory, instance.stream or None, str(instance.stream or None)]
-    lasting = {k: v for k, v in values.items() if v not in volatile and v != table.options[k].default}
+    lasting = {
+        k: v for k, v in values.items() if v not in volatile and v != table.options[k].default
+    }
     instance.cache = ArtifactCache(
         (table.name, table.version, sorted(lasting.items()), level, instance.cache_scope),
         instance.cache_directory,

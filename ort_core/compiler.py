@@ -76,7 +76,9 @@ class Compiler:
         for node in nodes[:_NODES_SHOWN]:
             types = ", ".join(str(value.type) for value in node.inputs if value)
             lines.append(f"  {node}, opset {node.opset}, on {types or 'no inputs'}")
-            lines += [f"    {name}: {why}" for name, why in assignment.reasons.get(node, {}).items()]
+            lines += [
+                f"    {name}: {why}" for name, why in assignment.reasons.get(node, {}).items()
+            ]
         if rest := sorted({node.qualified_type for node in nodes[_NODES_SHOWN:]}):
             lines.append(f"  and {len(nodes) - _NODES_SHOWN} more: {', '.join(rest)}")
         return "\n".join([*lines, self._remedy])

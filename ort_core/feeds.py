@@ -26,7 +26,9 @@ def _from_lists(what: str, item: Any, dtype: DType) -> Array:
             return np.array(item, dtype=dtype)
     except (ValueError, TypeError, OverflowError) as error:
         raise InvalidArgument(f"{what} cannot be read as an array of {dtype}: {error}") from None
-    raise InvalidArgument(f"{what} is {type(item).__name__} holding {given.dtype}; expected {dtype}")
+    raise InvalidArgument(
+        f"{what} is {type(item).__name__} holding {given.dtype}; expected {dtype}"
+    )
 
 
 def _tensor(what: str, item: Any, declared: ValueType) -> Array | DeviceTensor:
@@ -98,7 +100,9 @@ class _Input:
 class Feeds:
     """Turns a caller's dict into the list that `Program.run` takes."""
 
-    def __init__(self, ports: Sequence[tuple[str, ValueType]], defaults: Mapping[str, Array]) -> None:
+    def __init__(
+        self, ports: Sequence[tuple[str, ValueType]], defaults: Mapping[str, Array]
+    ) -> None:
         self._inputs = [_Input(name, declared) for name, declared in ports]
         self._defaults: dict[str, Any] = {
             name: None for name, declared in ports if declared.kind is Kind.OPTIONAL
@@ -138,5 +142,7 @@ class Feeds:
         problems += [f"the model has no input {name!r}" for name in feed if name not in names]
         if problems:
             required = [port.name for port in self._inputs if port.name not in self._defaults]
-            raise InvalidArgument(f"{'; '.join(problems)}. Expected {required}, given {list(feed)}.")
+            raise InvalidArgument(
+                f"{'; '.join(problems)}. Expected {required}, given {list(feed)}."
+            )
         return complete

@@ -90,7 +90,9 @@ def partition(graph: Graph, owners: Mapping[Node, _Owner]) -> list[tuple[_Owner,
     group_of = {index: number for number, group in enumerate(groups) for index in group}
     exported = set(graph.outputs)
     for index, values in enumerate(reads):
-        exported.update(v for v in values if v in made_by and group_of[made_by[v]] != group_of[index])
+        exported.update(
+            v for v in values if v in made_by and group_of[made_by[v]] != group_of[index]
+        )
     partitions = []
     for group in groups:
         members = [nodes[index] for index in group]

@@ -45,7 +45,10 @@ class ProgramBuilder:
 
     def _slot_in(self, value: Value, target: Instance | None) -> int:
         places, memory = self._places[value], _memory(target)
-        if value.type.kind not in (Kind.TENSOR, Kind.OPTIONAL, Kind.UNKNOWN) or value.dtype == object:
+        if (
+            value.type.kind not in (Kind.TENSOR, Kind.OPTIONAL, Kind.UNKNOWN)
+            or value.dtype == object
+        ):
             return self._home[value]  # these never leave the host
         if memory not in places:
             if self._home[value] not in places.values():
@@ -76,7 +79,10 @@ class ProgramBuilder:
         outputs = self._graph.outputs
         for value in dict.fromkeys(outputs):
             # The run makes this copy itself, and only of outputs that are wanted on the host.
-            if self._home[value] in self._places[value].values() and None not in self._places[value]:
+            if (
+                self._home[value] in self._places[value].values()
+                and None not in self._places[value]
+            ):
                 self._note_copy(value, next(iter(self._places[value])), None)
         return Program(
             runtime,

@@ -100,7 +100,9 @@ def items(header: str) -> list[Item]:
             for entry in body.split(","):
                 for name in re.findall(r"(\w+)\s*=", entry):
                     fact = f"{name} == {getattr(constants, name)}"
-                    found.append(Item(_minor(entry, _minor(opening)), fact, f"ORTB_ASSERT({fact});"))
+                    found.append(
+                        Item(_minor(entry, _minor(opening)), fact, f"ORTB_ASSERT({fact});")
+                    )
         elif re.search(r"\btypedef\b", declaration):
             name = _declared_name(declaration)
             spelled = " ".join(_SINCE.sub("", declaration).split()).removeprefix("typedef ")

@@ -67,4 +67,6 @@ def read_library_records(path: Path) -> list[AbiRecord]:
             ]
         except Exception as error:  # the parser raises many types on a damaged file
             raise ValueError(f"it is not a whole ELF library ({error})") from error
-    return [AbiRecord(major, minor, text.decode("ascii", "replace")) for major, minor, text in notes]
+    return [
+        AbiRecord(major, minor, text.decode("ascii", "replace")) for major, minor, text in notes
+    ]

@@ -72,7 +72,11 @@ class FlatGraph:
             None if value.constant is None else to_abi(value.constant) for value in self.values
         ]
         infos = [
-            (memory.text(name), memory.type(value.type), pointer_of(constant) if constant else ffi.NULL)
+            (
+                memory.text(name),
+                memory.type(value.type),
+                pointer_of(constant) if constant else ffi.NULL,
+            )
             for name, value, constant in zip(
                 _unique_names(self.values), self.values, self._constants, strict=True
             )
@@ -98,7 +102,9 @@ class FlatGraph:
 
     def _node(self, node: Node) -> tuple[Any, ...]:
         text = self._memory.text
-        attributes = [(text(name), *self._attribute(item)) for name, item in node.attributes.items()]
+        attributes = [
+            (text(name), *self._attribute(item)) for name, item in node.attributes.items()
+        ]
         return (
             text(node.name),
             text(node.op_type),

@@ -70,7 +70,9 @@ class Instance:
             check(call, lib.ortb_live_create(call, ffi.new("OrtbSettings *", fields)))
         made = lib.ortb_live_instance(live)
         self._state = made.state
-        self.device = DeviceId(decode(made.device_kind), made.device_id) if made.device_kind else None
+        self.device = (
+            DeviceId(decode(made.device_kind), made.device_id) if made.device_kind else None
+        )
         self.stream: int = made.stream
         self.cache_scope = decode(made.cache_scope) if made.cache_scope else ""
         self.cache_directory = decode(made.cache_directory) if made.cache_directory else None
@@ -96,7 +98,9 @@ class Instance:
         """A tensor over someone else's memory on this device, which `holder` keeps alive."""
         dims = ffi.new("int64_t[]", list(shape))
         code = dtypes.CODES[dtype]
-        return DeviceTensor(marshal.wrap(address(self.live), data, code, len(dims), address(dims), holder))
+        return DeviceTensor(
+            marshal.wrap(address(self.live), data, code, len(dims), address(dims), holder)
+        )
 
     def claim(self, flat: FlatGraph, offered: Collection[Node]) -> dict[Node, str]:
         """The offered nodes that the provider leaves, each with its reason."""

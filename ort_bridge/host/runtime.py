@@ -88,7 +88,9 @@ class Runtime:
         rows = lib.ortb_profile_stop(self.pointer, count)
         try:
             return [
-                ProfileRow(*map(decode, (r.name, r.op_type, r.provider)), r.start, r.duration, r.thread)
+                ProfileRow(
+                    *map(decode, (r.name, r.op_type, r.provider)), r.start, r.duration, r.thread
+                )
                 for r in (rows[index] for index in range(count[0]))
             ]
         finally:

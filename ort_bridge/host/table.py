@@ -48,7 +48,9 @@ class ProviderTable:
         if reason := incompatibility(self.record):
             raise AbiMismatchError(f"{reason} ({self.record} in its table)")
         if missing := [slot for slot in _REQUIRED if not getattr(table, slot)]:
-            raise AbiMismatchError(f"leaves required slots of its table empty: {', '.join(missing)}")
+            raise AbiMismatchError(
+                f"leaves required slots of its table empty: {', '.join(missing)}"
+            )
         self.name, self.version = decode(table.name), decode(table.version)
         try:
             specs = (table.options[index] for index in range(table.option_count))
