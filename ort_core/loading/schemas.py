@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -119,7 +120,7 @@ def _parameter(formal: OpSchema.FormalParameter) -> _Parameter:
         formal.option == _Option.Optional,
         formal.option == _Option.Variadic,
         formal.type_str if formal.is_homogeneous else None,
-        frozenset(name.replace(" ", "") for name in formal.types),
+        frozenset(map(_spelling, formal.types)),
     )
 
 
@@ -138,12 +139,11 @@ def _fit(what: str, values: list[Value | None], formal: list[_Parameter], counts
 
 
 def _check_allowed(what: str, parameter: _Parameter, given: ValueType) -> None:
-    if _spelling(given) not in parameter.allowed:
+    if str(given) not in parameter.allowed:
         allowed = ", ".join(sorted(parameter.allowed))
         raise InvalidGraph(f"{what} ({parameter.name}) is {given}, and must be one of {allowed}")
 
 
-def _spelling(known: ValueType) -> str:
-    """Schemas write `map(int64,float)` for a map of tensors."""
-    spelled = str(known)
-    return spelled.replace(",tensor(", ",")[:-1] if ",tensor(" in spelled else spelled
+def _spelling(name: str) -> str:
+    """Some releases of onnx write `map(int64, float)` for a map of tensors."""
+    return re.sub(r",(\w+)\)", r",tensor(\1))", name.replace(" ", ""))
