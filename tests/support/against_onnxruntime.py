@@ -1,0 +1,83 @@
+"""Run one node of an extension domain here and in onnxruntime, and compare."""
+
+import numpy as np
+from onnx import helper, numpy_helper
+
+import ort_core
+
+ML = "ai.onnx.ml"
+MICROSOFT = "com.microsoft"
+
+
+def normal(*shape):
+    """Random numbers that depend only on the shape."""
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
+def node_model(op_type, inputs, outputs=1, *, domain, version=1, constants=(), **attributes):
+    """A model of one node, and its feeds.
+
+    `None` leaves an input out. `constants` lists the inputs to store in the model. `outputs` is a
+    count, or a flag for each.
+    """
+    names = ["" if x is None else f"in{index}" for index, x in enumerate(inputs)]
+    given = {name: np.asarray(x) for name, x in zip(names, inputs, strict=True) if name}
+    stored = {names[index] for index in constants if index < len(names) and names[index]}
+    feeds = {name: x for name, x in given.items() if name not in stored}
+    wanted = [True] * outputs if isinstance(outputs, int) else outputs
+    results = [f"out{index}" if flag else "" for index, flag in enumerate(wanted)]
+    graph = helper.make_graph(
+        [helper.make_node(op_type, names, results, "tested", domain=domain, **attributes)],
+        op_type,
+        [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+            for name, x in feeds.items()
+        ],
+        [helper.make_empty_tensor_value_info(name) for name in results if name],
+        [numpy_helper.from_array(given[name], name) for name in sorted(stored)],
+    )
+    opsets = [helper.make_opsetid(*item) for item in {"": 21, domain: version}.items()]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10), feeds
+
+
+def run_with(runtime, model, feeds, optimized=True):
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    if not optimized:
+        options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = runtime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    return session.run(None, feeds)
+
+
+def run_node(*arguments, **keywords):
+    return run_with(ort_core, *node_model(*arguments, **keywords))
+
+
+def assert_same(actual, expected, atol=1e-5, steps=0):
+    """`steps` is how far integers may differ: a quantised result may round the other way."""
+    if isinstance(expected, list):
+        assert len(actual) == len(expected)
+        for ours, theirs in zip(actual, expected, strict=True):
+            assert_same(ours, theirs, atol, steps)
+    elif isinstance(expected, dict):
+        assert actual == expected
+    else:
+        assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+        if expected.dtype.kind == "f":
+            np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=atol)
+        elif steps:
+            distance = np.abs(actual.astype(np.int64) - expected)
+            assert distance.max() <= steps and (distance > 0).mean() < 0.05
+        else:
+            np.testing.assert_array_equal(actual, expected)
+
+
+def check_node(*arguments, atol=1e-5, steps=0, **keywords):
+    """With optimisation and without, since a provider may rewrite the node."""
+    import onnxruntime
+
+    model, feeds = node_model(*arguments, **keywords)
+    expected = run_with(onnxruntime, model, feeds, optimized=False)
+    for optimized in (False, True):
+        assert_same(run_with(ort_core, model, feeds, optimized), expected, atol, steps)
