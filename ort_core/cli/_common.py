@@ -1,0 +1,79 @@
+"""Options and output that the subcommands share."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import click
+
+from ort_core import InferenceSession, SessionOptions
+
+
+def split_pair(text: str) -> tuple[str, str]:
+    """NAME=VALUE, as a pair."""
+    name, separator, value = text.partition("=")
+    if not separator:
+        raise click.BadParameter(f"{text!r} is not of the form NAME=VALUE")
+    return name, value
+
+
+def parse_provider(text: str) -> tuple[str, dict[str, str]]:
+    """NAME or NAME,OPTION=VALUE,... A value may hold commas too, as in a list of shapes."""
+    name, *pieces = text.split(",")
+    settings: list[str] = []
+    for piece in pieces:
+        if settings and "=" not in piece:
+            settings[-1] += f",{piece}"
+        else:
+            settings.append(piece)
+    return name, dict(map(split_pair, settings))
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
+providers_option = click.option(
+    "-p",
+    "--provider",
+    "providers",
+    multiple=True,
+    metavar="NAME[,OPTION=VALUE...]",
+    callback=lambda context, parameter, texts: [parse_provider(text) for text in texts],
+    help="A provider to use; repeat it in order of preference.",
+)
+threads_option = click.option(
+    "--threads", type=click.IntRange(0), default=0, help="Default: one for each physical core."
+)
+
+
+def open_session(
+    model: str, providers: Sequence[tuple[str, dict[str, str]]] = (), threads: int = 0
+) -> InferenceSession:
+    options = SessionOptions()
+    options.intra_op_num_threads = threads
+    return InferenceSession(model, options, providers)
+
+
+def print_json(report: dict[str, Any]) -> None:
+    """Reports may gain keys; `format` changes only if one is removed or changes its meaning."""
+    click.echo(json.dumps({"format": 1, **report}, indent=2, default=str))
+
+
+def printable(item: object) -> str:
+    """Text from a model, with the control characters that a terminal would obey spelled out."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in str(item))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Cells are plain text, never markup."""
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    table = Table(*(Column(text, overflow="fold") for text in headings), box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    console = Console()
+    if not console.is_terminal:
+        console.width = 10_000  # a pipe gets one line a row
+    console.print(table)

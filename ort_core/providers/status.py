@@ -1,0 +1,36 @@
+"""Whether each installed provider can be used here, and if not, why."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from ort_bridge import Option
+from ort_bridge.errors import AbiMismatchError, OrtError
+from ort_core.providers.discovery import Installed
+from ort_core.providers.loading import load_installed
+
+
+@dataclass
+class Status:
+    name: str
+    distribution: str
+    version: str
+    state: str = "available"
+    """Or "unavailable", or "mismatched"."""
+    problem: str = ""
+    automatic: bool = False
+    options: list[Option] = field(default_factory=list)
+
+
+def status_of(installed: Installed) -> Status:
+    """This loads the provider, if its ABI matches."""
+    status = Status(installed.name, installed.distribution, installed.version)
+    try:
+        status.automatic = installed.manifest().automatic
+        table = load_installed(installed).table
+        status.options = list(table.options.values())
+        table.probe()
+    except OrtError as error:
+        status.state = "mismatched" if isinstance(error, AbiMismatchError) else "unavailable"
+        status.problem = str(error)
+    return status
