@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -118,13 +119,29 @@ class Call:
     ) -> list[Any]:
         if len(inputs) != program.input_count:
             raise Fail(f"the body takes {program.input_count} values and was given {len(inputs)}")
-        refs = [None if item is None else to_abi(item, self.pointer) for item in inputs]
-        outputs = ffi.new("OrtbValue *[]", program.output_count)
         body = ffi.cast("OrtbProgram *", program.address)
-        pointers = [pointer_of(ref) for ref in refs]
-        check(self.pointer, host.run_subgraph(self.pointer, body, pointers, on_device, outputs))
+        return self._invoke(
+            lambda given, out: host.run_subgraph(self.pointer, body, given, on_device, out),
+            inputs,
+            program.output_count,
+        )
+
+    def run_native(
+        self, function: int, state: int, inputs: Sequence[Any], output_count: int
+    ) -> list[Any]:
+        """Call an `OrtbRunFunction`, such as an executable's `native`, within this call."""
+        run = ffi.cast("OrtbRunFunction", function)
+        bound = functools.partial(run, ffi.cast("void *", state), self.pointer)
+        return self._invoke(bound, inputs, output_count)
+
+    def _invoke(
+        self, run: Callable[[Any, Any], int], inputs: Sequence[Any], output_count: int
+    ) -> list[Any]:
+        refs = [None if item is None else to_abi(item, self.pointer) for item in inputs]
+        outputs = ffi.new("OrtbValue *[]", output_count)
         try:
-            return read_values(outputs, program.output_count)
+            check(self.pointer, run([pointer_of(ref) for ref in refs], outputs))
+            return read_values(outputs, output_count)
         finally:
             for output in outputs:
                 host.value_release(output)

@@ -175,12 +175,12 @@ EXPORT OrtbStatus cpu_plan_run(void *state, OrtbCall *call, OrtbValue *const *in
     return status;
 }
 
+ORTB_DEFINE_RECORD;
+
 /* Hands the library its host. Returns 0 if the library was built for another. */
 EXPORT int cpu_attach(const OrtbProviderHost *offered) {
-#ifdef ORTB_ABI_MAJOR
     if (!ortb_host_is_compatible(offered))
         return 0;
-#endif
     host = offered;
     return 1;
 }

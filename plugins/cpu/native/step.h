@@ -23,10 +23,6 @@
 #include <stdint.h>
 #include <string.h>
 
-/* Stand-ins for an ortb.h that has no stamp; a stamp's macros hide them. */
-enum { ORTB_ABI_MAJOR = 1, ORTB_ABI_MINOR = 0 };
-#define ORTB_ABI_HASH_ORTB_ABI_MAJOR_ORTB_ABI_MINOR ""
-
 #include "isa.h"
 #include "ortb.h"
 
@@ -184,8 +180,8 @@ static inline int64_t element_size(OrtbDtype dtype) {
     return element_sizes[dtype & 31];
 }
 
-/* The product of `dims[begin]` up to `dims[end]`. It wraps rather than traps: the sizes of an empty
- * tensor can be anything, so return early when an output has no elements. */
+/* The product of `dims[begin]` up to `dims[end]`. The sizes of an empty tensor can be
+ * huge, so return early when an output has no elements. */
 static inline int64_t dims_product(const int64_t *dims, int begin, int end) {
     uint64_t product = 1;
     for (int axis = begin; axis < end; axis++)

@@ -1,6 +1,13 @@
 """The CPU execution provider."""
 
-from ort_bridge import Provider
-from ort_provider_cpu.operators import registry
+from ort_bridge import Option, Provider
+from ort_provider_cpu import isa
+from ort_provider_cpu.backend import CpuBackend
 
-provider = Provider("cpu", kernels=registry)
+provider = Provider(
+    "cpu",
+    backend=CpuBackend,
+    options=[
+        Option("isa", "auto", "The instruction set of the native kernels.", ("auto", *isa.NAMES)),
+    ],
+)

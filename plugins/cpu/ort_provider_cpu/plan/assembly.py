@@ -54,6 +54,8 @@ def _labels(nodes: Sequence[Node]) -> bytes:
 class NativePlan(Executable):
     """A plan that C runs in one call."""
 
+    native: tuple[int, int]
+
     def __init__(
         self,
         steps: Sequence[Step],

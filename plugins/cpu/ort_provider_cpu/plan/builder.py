@@ -10,19 +10,17 @@ parameters are the attributes that it understands; a node that no lowering suits
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ort_bridge.call import Call
+from ort_bridge import Call, NativeFunction
 from ort_bridge.dtypes import Array
-from ort_bridge.errors import BY_STATUS, Fail
 from ort_bridge.graph import Node, Value
-from ort_bridge.kernels import KernelRegistry
-from ort_bridge.values import Ref, from_abi, to_abi
+from ort_bridge.kernels import BoundKernel, KernelRegistry
+from ort_bridge.values import Ref, to_abi
 from ort_provider_cpu.plan.assembly import NativePlan, Step
-from ort_provider_cpu.plan.library import library, step_kinds
+from ort_provider_cpu.plan.library import step_kinds
 
 lowerings = KernelRegistry()
 lowering = lowerings.kernel
@@ -84,13 +82,15 @@ class Plan:
         values = [None if array is None else Value.of("", array) for array in inputs]
         once.step(name, values, outputs, **params)
         executable = once.finish([], outputs)
-        assert executable.native is not None
-        results = (ctypes.c_void_p * output_count)()
-        state, call = ctypes.c_void_p(executable.native[1]), ctypes.c_void_p(self.call.address)
-        status = library().cpu_plan_run(state, call, None, results)
-        if status:
-            raise BY_STATUS.get(status, Fail)(self.call.error_message())
-        return [from_abi(Ref(address)) for address in results]
+        return self.call.run_native(*executable.native, [], output_count)
+
+    def python_step(
+        self, function: BoundKernel, inputs: Sequence[Value | None], outputs: Sequence[Value | None]
+    ) -> None:
+        """Add a step that takes the GIL and calls `function`."""
+        native = NativeFunction(function, len(inputs), len(outputs))
+        self.keep.append(native)
+        self.step("callback", inputs, outputs, function=native.function, state=native.state)
 
     def finish(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> NativePlan:
         self._hold_constants(outputs)

@@ -123,7 +123,15 @@ def library() -> ctypes.CDLL:
         )
     loaded.cpu_step_kind.argtypes = [ctypes.c_int64]
     loaded.cpu_step_kind.restype = ctypes.POINTER(_Registration)
+    loaded.cpu_find_loop.argtypes = [ctypes.c_char_p, ctypes.c_int32]
+    loaded.cpu_find_loop.restype = ctypes.c_void_p
     return loaded
+
+
+@cache
+def find_loop(name: str, isa: int = 0) -> int:
+    """The address of an element-wise loop, or 0. Every instruction set has the same names."""
+    return library().cpu_find_loop(name.encode(), isa) or 0
 
 
 @cache

@@ -1,50 +1,10 @@
-"""What a fusion pass is, and the indexed graph that it changes.
-
-    @fusion(Stage.PATTERNS)
-    def fuse_swish(graph: Rewriter) -> None:
-        for node in graph.find("Mul"):
-            ...
-            graph.replace([node], [Node("Swish", [x], node.outputs, domain=DOMAIN)])
-
-A node of `DOMAIN` needs a lowering. No pass runs at optimisation level 0.
-"""
+"""An indexed graph for providers to fuse nodes in."""
 
 from __future__ import annotations
 
-import enum
-from collections.abc import Callable, Iterator, Sequence
-from typing import TypeAlias
+from collections.abc import Iterator, Sequence
 
 from ort_bridge.graph import Graph, Node, Value
-from ort_provider_cpu.plan.builder import Target
-
-DOMAIN = "ort.cpu"
-"""Of the nodes that only fusions make. A model that uses it is refused."""
-
-Pass: TypeAlias = Callable[["Rewriter"], None]
-passes: list[tuple[int, Pass]] = []
-
-
-class Stage(enum.IntEnum):
-    """When a pass runs. Add a small number to order passes within a stage."""
-
-    PATTERNS = 100
-    """Operators that exporters spell out: LayerNorm, GELU, attention."""
-    EPILOGUES = 200
-    """What follows a product or a convolution."""
-    LAYOUT = 300
-    CHAINS = 400
-    """The element-wise operators and data movement that are left."""
-
-
-def fusion(stage: int) -> Callable[[Pass], Pass]:
-    """Register the decorated pass."""
-
-    def register(function: Pass) -> Pass:
-        passes.append((stage, function))
-        return function
-
-    return register
 
 
 class Rewriter:
@@ -53,8 +13,7 @@ class Rewriter:
     Change a node only through `replace`.
     """
 
-    def __init__(self, graph: Graph, target: Target) -> None:
-        self.target = target
+    def __init__(self, graph: Graph) -> None:
         self.outputs = frozenset(graph.outputs)
         self.covered: dict[Node, list[Node]] = {}
         """For each node that a pass made, the model's nodes that it stands for."""

@@ -1,0 +1,76 @@
+/* The copies that gain from vectors. */
+#include "isa/simd.h"
+#include "steps/copy.h"
+
+void ISA_NAME(fill_elements)(void *target, const void *element, int64_t count, int64_t size) {
+    char held[16], *out = target;
+    WITH_WIDTH(size, {
+        memcpy(held, element, (size_t)width);
+        for (int64_t i = 0; i < count; i++)
+            memcpy(out + i * width, held, (size_t)width);
+    });
+}
+
+INLINE void transpose_tile(float *target, int64_t target_stride, const float *source,
+                           int64_t source_stride) {
+    vec tile[LANES];
+    UNROLL for (int i = 0; i < LANES; i++) tile[i] = vec_load(source + i * source_stride);
+#ifdef ISA_AVX2
+    /* Shuffles within 128-bit halves are the cheap ones, so only the last round crosses them. */
+    vec pairs[LANES], quads[LANES];
+    UNROLL for (int i = 0; i < LANES; i += 2) {
+        pairs[i] = _mm256_unpacklo_ps(tile[i], tile[i + 1]);
+        pairs[i + 1] = _mm256_unpackhi_ps(tile[i], tile[i + 1]);
+    }
+    UNROLL for (int i = 0; i < LANES; i += 2) {
+        int first = (i & 4) + (i >> 1 & 1);
+        quads[i] = _mm256_shuffle_ps(pairs[first], pairs[first + 2], 0x44);
+        quads[i + 1] = _mm256_shuffle_ps(pairs[first], pairs[first + 2], 0xee);
+    }
+    UNROLL for (int i = 0; i < 4; i++) {
+        tile[i] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x20);
+        tile[i + 4] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x31);
+    }
+#else
+    vec_transpose(tile);
+#endif
+    UNROLL for (int i = 0; i < LANES; i++) vec_store(target + i * target_stride, tile[i]);
+}
+
+/* Both sides are at least LANES long, so a ragged edge is covered by a tile that overlaps. */
+static void transpose_words(float *target, int64_t target_stride, const float *source,
+                            int64_t source_stride, int64_t rows, int64_t columns) {
+    for (int64_t next_row = 0; next_row < rows; next_row += LANES) {
+        int64_t row = min_i64(next_row, rows - LANES);
+        for (int64_t next_column = 0; next_column < columns; next_column += LANES) {
+            int64_t column = min_i64(next_column, columns - LANES);
+            transpose_tile(target + row * target_stride + column, target_stride,
+                           source + column * source_stride + row, source_stride);
+        }
+    }
+}
+
+INLINE void transpose_singly(char *target, int64_t target_stride, const char *source,
+                             int64_t source_stride, int64_t rows, int64_t columns, int64_t width) {
+    /* The longer side goes innermost: images have three channels on the other. */
+    bool by_rows = columns >= rows;
+    int64_t outer = by_rows ? rows : columns, inner = by_rows ? columns : rows;
+    int64_t write_step = (by_rows ? 1 : target_stride) * width;
+    int64_t read_step = (by_rows ? source_stride : 1) * width;
+    for (int64_t i = 0; i < outer; i++) {
+        char *out = target + i * (by_rows ? target_stride : 1) * width;
+        const char *in = source + i * (by_rows ? 1 : source_stride) * width;
+        _Pragma("GCC unroll 4") for (int64_t j = 0; j < inner; j++)
+            memcpy(out + j * write_step, in + j * read_step, (size_t)width);
+    }
+}
+
+void ISA_NAME(transpose_elements)(void *target, int64_t target_stride, const void *source,
+                                  int64_t source_stride, int64_t rows, int64_t columns,
+                                  int64_t size) {
+    if (size == sizeof(float) && rows >= LANES && columns >= LANES)
+        transpose_words(target, target_stride, source, source_stride, rows, columns);
+    else
+        WITH_WIDTH(size, transpose_singly(target, target_stride, source, source_stride, rows,
+                                          columns, width));
+}

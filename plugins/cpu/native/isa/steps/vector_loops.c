@@ -1,0 +1,182 @@
+/* The element-wise loops of float32. */
+#include "isa/simd_math.h"
+#include "steps/loops.h"
+
+/* A loop that stores `expression` of the vectors x, y and z. Unused loads are compiled away. */
+#define VECTOR_LOOP(op, arity, expression)                                                         \
+    INLINE vec op##_of(vec x, vec y UNUSED, vec z UNUSED) {                                        \
+        return expression;                                                                         \
+    }                                                                                              \
+    static bool loop_##op##_f32(void *target, const void *first, const void *second,               \
+                                const void *third, int64_t count) {                                \
+        float *out = target;                                                                       \
+        const float *a = first, *b = arity > 1 ? second : a, *c = arity > 2 ? third : a;           \
+        int64_t i = 0;                                                                             \
+        _Pragma("GCC unroll 2") for (; i + LANES <= count; i += LANES)                             \
+            vec_store(out + i, op##_of(vec_load(a + i), vec_load(b + i), vec_load(c + i)));        \
+        int64_t rest = count - i;                                                                  \
+        if (rest)                                                                                  \
+            vec_store_part(out + i,                                                                \
+                           op##_of(vec_load_part(a + i, rest), vec_load_part(b + i, rest),         \
+                                   vec_load_part(c + i, rest)),                                    \
+                           rest);                                                                  \
+        return false;                                                                              \
+    }                                                                                              \
+    REGISTER_LOOP(op##_f32)
+
+#define ZERO vec_splat(0)
+#define ONE vec_splat(1)
+
+INLINE vec vec_floor(vec x) {
+    vec nearest = vec_round(x);
+    return vec_select(nearest > x, nearest - 1, nearest);
+}
+
+/* exp(x) - 1, without the cancellation near 0. */
+INLINE vec vec_expm1(vec x) {
+    vec series =
+        x + x * x * POLYNOMIAL(x, 1.f / 5040, 1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, .5f);
+    return vec_select(vec_abs(x) < 0.35f, series, vec_exp(x) - 1);
+}
+
+/* max(x, 0) + log1p(exp(-|x|)). The quotient undoes the rounding of 1 + small. */
+INLINE vec vec_softplus(vec x) {
+    vec small = vec_exp(-vec_abs(x)), sum = 1 + small;
+    return vec_at_least(x, ZERO) + vec_select(sum == 1, small, vec_log(sum) * (small / (sum - 1)));
+}
+
+VECTOR_LOOP(add, 2, x + y);
+VECTOR_LOOP(sub, 2, x - y);
+VECTOR_LOOP(mul, 2, (x) * (y));
+VECTOR_LOOP(div, 2, x / y);
+VECTOR_LOOP(max, 2, vec_max(x, y));
+VECTOR_LOOP(min, 2, vec_min(x, y));
+VECTOR_LOOP(neg, 1, -x);
+VECTOR_LOOP(abs, 1, vec_abs(x));
+VECTOR_LOOP(sign, 1, vec_select(x > 0, ONE, vec_select(x < 0, -ONE, vec_abs(x))));
+VECTOR_LOOP(floor, 1, vec_floor(x));
+VECTOR_LOOP(ceil, 1, -vec_floor(-x));
+VECTOR_LOOP(round, 1, vec_round(x));
+VECTOR_LOOP(reciprocal, 1, 1 / x);
+VECTOR_LOOP(square, 1, (x) * (x));
+VECTOR_LOOP(cube, 1, (x) * (x) * (x));
+VECTOR_LOOP(sqrt, 1, vec_sqrt(x));
+/* pow(x, 0.5) differs from the square root at -0 and -infinity. */
+VECTOR_LOOP(half_power, 1, vec_select(x == -__builtin_inff(), -x, vec_sqrt(x) + 0.f));
+VECTOR_LOOP(exp, 1, vec_exp(x));
+VECTOR_LOOP(log, 1, vec_log(x));
+VECTOR_LOOP(erf, 1, vec_erf(x));
+VECTOR_LOOP(tanh, 1, vec_tanh(x));
+VECTOR_LOOP(sigmoid, 1, vec_sigmoid(x));
+VECTOR_LOOP(gelu, 1, vec_gelu(x));
+VECTOR_LOOP(gelu_tanh, 1, vec_gelu_tanh(x));
+VECTOR_LOOP(relu, 1, vec_at_least(x, ZERO));
+VECTOR_LOOP(softplus, 1, vec_softplus(x));
+VECTOR_LOOP(softsign, 1, x / (1 + vec_abs(x)));
+VECTOR_LOOP(mish, 1, (x)*vec_tanh(vec_softplus(x)));
+VECTOR_LOOP(hard_swish, 1, (x)*vec_clamp(x * (1.f / 6) + 0.5f, 0, 1));
+VECTOR_LOOP(prelu, 2, vec_select(x < 0, (x) * (y), x));
+VECTOR_LOOP(swish, 2, (x)*vec_sigmoid((x) * (y)));
+VECTOR_LOOP(elu, 2, vec_select(x < 0, (y)*vec_expm1(x), x));
+VECTOR_LOOP(thresholded_relu, 2, vec_select(x > y, x, ZERO));
+VECTOR_LOOP(selu, 3, (z)*vec_select(x > 0, x, (y)*vec_expm1(x)));
+VECTOR_LOOP(hard_sigmoid, 3, vec_clamp((x) * (y) + z, 0, 1));
+
+COMPARISON_LOOPS(f32);
+PREDICATE_LOOP(is_nan, f32, A != A);
+PREDICATE_LOOP(is_inf, f32, __builtin_fabsf(A) == __builtin_inff());
+/* Without a branch, so that both sides are loaded as vectors. */
+DEFINE_LOOP(where_4, u32, b8, u32, u32, C ^ ((B ^ C) & -(u32)(A != 0)));
+
+CAST_LOOP(i32, f32, A);
+CAST_LOOP(u8, f32, A);
+CAST_LOOP(i8, f32, A);
+CAST_LOOP(b8, f32, A != 0);
+
+/* Arguments: the value, the scale, the zero point. NaN becomes the lowest value. */
+INLINE int32_t quantize(float scaled, int32_t zero_point, float low, float high) {
+    float least = low - (float)zero_point, most = high - (float)zero_point;
+    scaled = scaled > least ? scaled : least;
+    scaled = scaled < most ? scaled : most;
+    return (int32_t)(scaled + ROUNDER - ROUNDER) + zero_point;
+}
+
+#define QUANTIZATION_LOOPS(T, low, high)                                                           \
+    DEFINE_LOOP(quantize_##T, T, f32, f32, T, quantize(A / B, C, low, high));                      \
+    DEFINE_LOOP(dequantize_##T, f32, T, f32, T, (float)(A - C) * B)
+
+QUANTIZATION_LOOPS(u8, 0, 255);
+QUANTIZATION_LOOPS(i8, -128, 127);
+QUANTIZATION_LOOPS(u16, 0, 65535);
+QUANTIZATION_LOOPS(i16, -32768, 32767);
+DEFINE_LOOP(dequantize_i32, f32, i32, f32, i32, (float)((int64_t)A - C) * B);
+
+INLINE uint32_t bits_of(float x) {
+    uint32_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    return bits;
+}
+
+INLINE float float_of(uint32_t bits) {
+    float x;
+    memcpy(&x, &bits, sizeof x);
+    return x;
+}
+
+/* Drops the last `count` bits, rounding to the nearest and to the even one of two. */
+INLINE uint32_t round_off(uint32_t bits, int count) {
+    return (bits + (1u << (count - 1)) - 1 + (bits >> count & 1)) >> count;
+}
+
+CAST_LOOP(bf16, f32, float_of((uint32_t)A << 16));
+CAST_LOOP(f32, bf16, A != A ? bits_of(A) >> 16 | 0x40 : round_off(bits_of(A), 16));
+
+#ifdef ISA_AVX2
+static bool loop_cast_f16_f32(void *target, const void *source, const void *b UNUSED,
+                              const void *c UNUSED, int64_t count) {
+    float *out = target;
+    const f16 *in = source;
+    int64_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+        vec_store(out + i, _mm256_cvtph_ps(_mm_loadu_si128((const void *)(in + i))));
+    for (; i < count; i++)
+        out[i] = _cvtsh_ss(in[i]);
+    return false;
+}
+REGISTER_LOOP(cast_f16_f32);
+
+static bool loop_cast_f32_f16(void *target, const void *source, const void *b UNUSED,
+                              const void *c UNUSED, int64_t count) {
+    f16 *out = target;
+    const float *in = source;
+    int64_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+        _mm_storeu_si128((void *)(out + i),
+                         _mm256_cvtps_ph(vec_load(in + i), _MM_FROUND_TO_NEAREST_INT));
+    for (; i < count; i++)
+        out[i] = _cvtss_sh(in[i], _MM_FROUND_TO_NEAREST_INT);
+    return false;
+}
+REGISTER_LOOP(cast_f32_f16);
+#else
+enum { EXPONENT_SHIFT = (127 - 15) << 23, HALF_INFINITY = 0x7c00, HALF_NAN = 0x7e00 };
+
+INLINE float from_half(uint32_t half) {
+    uint32_t size = half & 0x7fff;
+    uint32_t normal = (size << 13) + (size >= HALF_INFINITY ? 2 : 1) * EXPONENT_SHIFT;
+    uint32_t subnormal = bits_of((float)(int32_t)size * 0x1p-24f);
+    return float_of((size < 0x400 ? subnormal : normal) | (half & 0x8000) << 16);
+}
+
+INLINE uint32_t to_half(float x) {
+    float size = __builtin_fabsf(x);
+    /* The last place of 0.5 is that of a subnormal half, so the addition does the rounding. */
+    uint32_t subnormal = bits_of(size + 0.5f) - bits_of(0.5f);
+    uint32_t half = size < 0x1p-14f ? subnormal : round_off(bits_of(size) - EXPONENT_SHIFT, 13);
+    half = size >= 65520 ? HALF_INFINITY : half;
+    return (x != x ? HALF_NAN : half) | (bits_of(x) >> 16 & 0x8000);
+}
+
+CAST_LOOP(f16, f32, from_half(A));
+CAST_LOOP(f32, f16, to_half(A));
+#endif

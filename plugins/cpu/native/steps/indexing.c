@@ -1,0 +1,238 @@
+/* Gather and Scatter in their three forms. Every index is checked before any is used. */
+#include "axes.h"
+#include "copy.h"
+#include "loops.h"
+
+static inline int64_t wrapped(int64_t index, int64_t size) {
+    return index < 0 ? index + size : index;
+}
+
+static inline OrtbStatus check_index(Step *step, int64_t index, const OrtbValue *x, int axis) {
+    REQUIRE(index >= -x->shape[axis] && index < x->shape[axis],
+            "index %ld is out of range for axis %d of shape %s", index, axis, SHAPE(x));
+    return ORTB_OK;
+}
+
+/* Each index is read once, into `offsets`: an input's memory may belong to another thread. */
+enum { FEW_OFFSETS = 32 };
+typedef struct Offsets {
+    int64_t *items; /* in elements of the data */
+    int64_t count;
+    int64_t few[FEW_OFFSETS];
+} Offsets;
+
+static OrtbStatus reserve(Step *step, Offsets *offsets, int64_t count) {
+    offsets->count = count;
+    offsets->items = offsets->few;
+    return count <= FEW_OFFSETS ? ORTB_OK : step_scratch(step, count, 8, &offsets->items);
+}
+
+typedef struct GatherJob {
+    char *out;
+    const char *data;
+    const Offsets *offsets;
+    int64_t size, block_bytes, outer_bytes;
+} GatherJob;
+
+static void gather_blocks(void *context, int64_t begin, int64_t end, int32_t worker) {
+    (void)worker;
+    const GatherJob job = *(GatherJob *)context;
+    const int64_t *offsets = job.offsets->items, count = job.offsets->count;
+    const char *data = job.data + begin / count * job.outer_bytes;
+    int64_t next = begin % count;
+    WITH_WIDTH(
+        job.block_bytes, for (int64_t item = begin; item < end; item++) {
+            memcpy(job.out + item * width, data + offsets[next] * job.size, (size_t)width);
+            if (++next == count)
+                next = 0, data += job.outer_bytes;
+        });
+}
+
+/* For each of `outer` equal parts of the data, copies `block` elements from each offset. */
+static void gather(Step *step, const Offsets *offsets, int64_t outer, int64_t block) {
+    const OrtbValue *x = step->in[0];
+    if (step->out[0]->count == 0)
+        return;
+    int64_t size = element_size(x->dtype);
+    GatherJob job = {step->out[0]->data,      x->data, offsets, size, block * size,
+                     (int64_t)x->size / outer};
+    step_parallel(step, gather_blocks, &job, outer * offsets->count, job.block_bytes / 8 + 2);
+}
+
+STEP_PARAMS(Indexing, int64_t axis; int64_t batch_rank; void *combine; int64_t dtype;);
+
+static OrtbStatus run_gather(Step *step, const Indexing *params) {
+    OrtbValue *x = step->in[0];
+    const OrtbValue *indices = step->in[1];
+    int axis, rank = 0;
+    TRY(step_axis(step, params->axis, x->rank, &axis));
+    int64_t shape[2 * ORTB_MAX_RANK];
+    for (int index = 0; index < x->rank; index++) {
+        if (index != axis)
+            shape[rank++] = x->shape[index];
+        for (int own = 0; index == axis && own < indices->rank; own++)
+            shape[rank++] = indices->shape[own];
+    }
+    Around whole = around_axis(x, axis);
+    Offsets offsets;
+    TRY(reserve(step, &offsets, indices->count));
+    for (int64_t item = 0; item < indices->count; item++) {
+        int64_t index = index_at(indices, item);
+        TRY(check_index(step, index, x, axis));
+        offsets.items[item] = wrapped(index, whole.length) * whole.inner;
+    }
+    if (indices->count == 1 && whole.outer == 1 && x->count > 0)
+        return step_output_view(step, 0, x, offsets.items[0], rank, shape);
+    TRY(step_output(step, 0, x->dtype, rank, shape));
+    gather(step, &offsets, whole.outer, whole.inner);
+    return ORTB_OK;
+}
+DEFINE_STEP(gather, "ti", Indexing, run_gather);
+
+/* The elements that GatherElements reads and ScatterElements writes. */
+static OrtbStatus element_offsets(Step *step, int64_t wanted_axis, Offsets *offsets) {
+    const OrtbValue *x = step->in[0], *indices = step->in[1];
+    int axis, last = x->rank - 1;
+    TRY(step_axis(step, wanted_axis, x->rank, &axis));
+    for (int other = 0; other <= last; other++)
+        REQUIRE(indices->rank == x->rank &&
+                    (other == axis || indices->shape[other] <= x->shape[other]),
+                "indices of shape %s do not fit data of shape %s", SHAPE(indices), SHAPE(x));
+    TRY(reserve(step, offsets, indices->count));
+    int64_t strides[ORTB_MAX_RANK], position[ORTB_MAX_RANK] = {0}, base = 0;
+    dense_strides(strides, x->rank, x->shape);
+    int64_t axis_stride = strides[axis];
+    strides[axis] = 0;
+    for (int64_t item = 0; item < indices->count; item++) {
+        int64_t index = index_at(indices, item);
+        TRY(check_index(step, index, x, axis));
+        offsets->items[item] = base + wrapped(index, x->shape[axis]) * axis_stride;
+        for (int carry = last; carry >= 0; carry--) {
+            base += strides[carry];
+            if (++position[carry] < indices->shape[carry])
+                break;
+            base -= position[carry] * strides[carry];
+            position[carry] = 0;
+        }
+    }
+    return ORTB_OK;
+}
+
+static OrtbStatus run_gather_elements(Step *step, const Indexing *params) {
+    Offsets offsets;
+    TRY(element_offsets(step, params->axis, &offsets));
+    TRY(step_output(step, 0, step->in[0]->dtype, step->in[1]->rank, step->in[1]->shape));
+    gather(step, &offsets, 1, 1);
+    return ORTB_OK;
+}
+DEFINE_STEP(gather_elements, "ti", Indexing, run_gather_elements);
+
+/* What GatherND reads and ScatterND writes: blocks of the data, which together have `shape`. */
+typedef struct Slices {
+    Offsets offsets;
+    int64_t block;
+    int rank;
+    int64_t shape[2 * ORTB_MAX_RANK];
+} Slices;
+
+static OrtbStatus find_slices(Step *step, int64_t batch_rank, Slices *slices) {
+    const OrtbValue *x = step->in[0], *indices = step->in[1];
+    int last = indices->rank - 1;
+    bool fits =
+        batch_rank >= 0 && batch_rank <= last && indices->shape[last] <= x->rank - batch_rank;
+    for (int axis = 0; fits && axis < batch_rank; axis++)
+        fits = indices->shape[axis] == x->shape[axis];
+    REQUIRE(fits, "indices of shape %s do not fit data of shape %s with %ld batch axes",
+            SHAPE(indices), SHAPE(x), batch_rank);
+    int first = (int)batch_rank, depth = (int)indices->shape[last];
+    copy_shape(slices->shape, indices);
+    slices->rank = last;
+    for (int axis = first + depth; axis < x->rank; axis++)
+        slices->shape[slices->rank++] = x->shape[axis];
+    slices->block = dims_product(x->shape, first + depth, x->rank);
+
+    TRY(reserve(step, &slices->offsets, max_i64(dims_product(indices->shape, 0, last), 0)));
+    int64_t per_batch = max_i64(dims_product(indices->shape, first, last), 1);
+    for (int64_t item = 0; item < slices->offsets.count; item++) {
+        int64_t offset = first ? item / per_batch : 0;
+        for (int axis = first; axis < first + depth; axis++) {
+            int64_t index = index_at(indices, item * depth + axis - first);
+            TRY(check_index(step, index, x, axis));
+            offset = offset * x->shape[axis] + wrapped(index, x->shape[axis]);
+        }
+        slices->offsets.items[item] = offset * slices->block;
+    }
+    return ORTB_OK;
+}
+
+static OrtbStatus run_gather_nd(Step *step, const Indexing *params) {
+    Slices slices;
+    TRY(find_slices(step, params->batch_rank, &slices));
+    TRY(step_output(step, 0, step->in[0]->dtype, slices.rank, slices.shape));
+    gather(step, &slices.offsets, 1, slices.block);
+    return ORTB_OK;
+}
+DEFINE_STEP(gather_nd, "ti", Indexing, run_gather_nd);
+
+/* In order, on one thread: an index may be repeated. */
+static OrtbStatus scatter(Step *step, const Indexing *params, const Offsets *offsets, int64_t block,
+                          int rank, const int64_t *shape) {
+    const OrtbValue *x = step->in[0], *updates = step->in[2];
+    REQUIRE(x->dtype == params->dtype && updates->dtype == x->dtype,
+            "the data and the updates must have the type that the model declares");
+    REQUIRE(has_shape(updates, rank, shape), "the updates have shape %s, but the indices select %s",
+            SHAPE(updates), DIMS(rank, shape));
+    TRY(step_output_over(step, 0, 0, x->dtype, x->rank, x->shape));
+    char *out = step->out[0]->data;
+    if (out != x->data)
+        copy_rows(step, out, 0, x->data, 0, 1, (int64_t)x->size);
+    if (updates->count == 0)
+        return ORTB_OK;
+    Loop combine = (Loop)params->combine;
+    int64_t size = element_size(x->dtype);
+    WITH_WIDTH(
+        block * size, for (int64_t item = 0; item < offsets->count; item++) {
+            char *target = out + offsets->items[item] * size;
+            const char *update = (const char *)updates->data + item * width;
+            if (combine)
+                combine(target, target, update, update, block);
+            else
+                memcpy(target, update, (size_t)width);
+        });
+    return ORTB_OK;
+}
+
+static OrtbStatus run_scatter_elements(Step *step, const Indexing *params) {
+    Offsets offsets;
+    TRY(element_offsets(step, params->axis, &offsets));
+    return scatter(step, params, &offsets, 1, step->in[1]->rank, step->in[1]->shape);
+}
+DEFINE_STEP(scatter_elements, "tit", Indexing, run_scatter_elements);
+
+static OrtbStatus run_scatter_nd(Step *step, const Indexing *params) {
+    Slices slices;
+    TRY(find_slices(step, 0, &slices));
+    return scatter(step, params, &slices.offsets, slices.block, slices.rank, slices.shape);
+}
+DEFINE_STEP(scatter_nd, "tit", Indexing, run_scatter_nd);
+
+/* As in onnxruntime, a scalar counts as a vector of one element. */
+static OrtbStatus run_non_zero(Step *step, const NoParams *params) {
+    (void)params;
+    const OrtbValue *x = step->in[0];
+    const uint8_t *flags = x->data;
+    int64_t shape[2] = {max_i64(x->rank, 1), 0}, position[ORTB_MAX_RANK] = {0};
+    for (int64_t item = 0; item < x->count; item++)
+        shape[1] += flags[item] != 0;
+    TRY(step_output(step, 0, ORTB_INT64, 2, shape));
+    int64_t *out = step->out[0]->data;
+    for (int64_t item = 0, found = 0; item < x->count && found < shape[1]; item++) {
+        for (int axis = 0; flags[item] && axis < shape[0]; axis++)
+            out[axis * shape[1] + found] = position[axis];
+        found += flags[item] != 0;
+        for (int axis = x->rank - 1; axis >= 0 && ++position[axis] == x->shape[axis]; axis--)
+            position[axis] = 0;
+    }
+    return ORTB_OK;
+}
+DEFINE_STEP(non_zero, "b", NoParams, run_non_zero);

@@ -1,0 +1,119 @@
+/* The element-wise loops that gain little from wide vectors: integers, bools, float64 and casts. */
+#include "loops.h"
+
+#include <math.h>
+
+#define ARITHMETIC_LOOPS(T)                                                                        \
+    UNIFORM_LOOP(add, T, A + B);                                                                   \
+    UNIFORM_LOOP(sub, T, A - B);                                                                   \
+    UNIFORM_LOOP(mul, T, (A) * (B));                                                               \
+    COMPARISON_LOOPS(T)
+
+#define INTEGER_LOOPS(T)                                                                           \
+    ARITHMETIC_LOOPS(T);                                                                           \
+    UNIFORM_LOOP(max, T, A > B ? A : B);                                                           \
+    UNIFORM_LOOP(min, T, A < B ? A : B);                                                           \
+    UNIFORM_LOOP(bit_and, T, (A) & (B));                                                           \
+    UNIFORM_LOOP(bit_or, T, A | B);                                                                \
+    UNIFORM_LOOP(bit_xor, T, A ^ B);                                                               \
+    UNIFORM_LOOP(bit_not, T, ~A)
+
+/* Dividing the lowest integer by -1 traps, so -1 is treated apart. */
+#define DIVIDING(by_minus_one, otherwise)                                                          \
+    (B == 0 ? (by_zero = true, 0) : B == -1 ? (by_minus_one) : (otherwise))
+
+#define SIGNED_LOOPS(T)                                                                            \
+    INTEGER_LOOPS(T);                                                                              \
+    UNIFORM_LOOP(neg, T, -A);                                                                      \
+    UNIFORM_LOOP(abs, T, A < 0 ? -A : A);                                                          \
+    UNIFORM_LOOP(sign, T, (A > 0) - (A < 0));                                                      \
+    UNIFORM_LOOP(relu, T, A < 0 ? 0 : A);                                                          \
+    UNIFORM_LOOP(div, T, DIVIDING(-A, A / B));                                                     \
+    UNIFORM_LOOP(fmod, T, DIVIDING(0, A % B));                                                     \
+    UNIFORM_LOOP(mod, T, DIVIDING(0, A % B + (A % B != 0 && (A < 0) != (B < 0) ? B : 0)))
+
+SIGNED_LOOPS(i32);
+SIGNED_LOOPS(i64);
+INTEGER_LOOPS(u8);
+
+ARITHMETIC_LOOPS(f64);
+UNIFORM_LOOP(div, f64, A / B);
+UNIFORM_LOOP(max, f64, A > B || A != A ? A : B);
+UNIFORM_LOOP(min, f64, A < B || A != A ? A : B);
+UNIFORM_LOOP(neg, f64, -A);
+UNIFORM_LOOP(abs, f64, fabs(A));
+UNIFORM_LOOP(relu, f64, A < 0 ? 0 : A);
+UNIFORM_LOOP(reciprocal, f64, 1 / A);
+UNIFORM_LOOP(floor, f64, floor(A));
+UNIFORM_LOOP(ceil, f64, ceil(A));
+UNIFORM_LOOP(sqrt, f64, sqrt(A));
+UNIFORM_LOOP(exp, f64, exp(A));
+UNIFORM_LOOP(log, f64, log(A));
+UNIFORM_LOOP(tanh, f64, tanh(A));
+UNIFORM_LOOP(pow, f64, pow(A, B));
+
+UNIFORM_LOOP(pow, f32, powf(A, B));
+UNIFORM_LOOP(fmod, f32, fmodf(A, B));
+UNIFORM_LOOP(sin, f32, sinf(A));
+UNIFORM_LOOP(cos, f32, cosf(A));
+UNIFORM_LOOP(tan, f32, tanf(A));
+UNIFORM_LOOP(atan, f32, atanf(A));
+
+UNIFORM_LOOP(and, b8, (A != 0) & (B != 0));
+UNIFORM_LOOP(or, b8, (A != 0) | (B != 0));
+UNIFORM_LOOP(xor, b8, (A != 0) ^ (B != 0));
+UNIFORM_LOOP(equal, b8, (A != 0) == (B != 0));
+UNIFORM_LOOP(not, b8, A == 0);
+
+/* Named for the element's width. */
+DEFINE_LOOP(where_1, u8, b8, u8, u8, A ? B : C);
+DEFINE_LOOP(where_2, u16, b8, u16, u16, A ? B : C);
+DEFINE_LOOP(where_8, u64, b8, u64, u64, A ? B : C);
+
+static inline uint64_t truncate_u64(double x) {
+    return x >= 0x1p63 && x < 0x1p64 ? (uint64_t)x : (uint64_t)truncate_i64(x);
+}
+
+#define CASTS(From, exact, narrow, wide, widest)                                                   \
+    CAST_LOOP(From, b8, A != 0);                                                                   \
+    CAST_LOOP(From, f32, exact);                                                                   \
+    CAST_LOOP(From, f64, exact);                                                                   \
+    CAST_LOOP(From, i8, narrow);                                                                   \
+    CAST_LOOP(From, u8, narrow);                                                                   \
+    CAST_LOOP(From, i16, narrow);                                                                  \
+    CAST_LOOP(From, u16, narrow);                                                                  \
+    CAST_LOOP(From, i32, narrow);                                                                  \
+    CAST_LOOP(From, u32, wide);                                                                    \
+    CAST_LOOP(From, i64, wide);                                                                    \
+    CAST_LOOP(From, u64, widest)
+#define FLOAT_CASTS(From) CASTS(From, A, truncate_i32(A), truncate_i64(A), truncate_u64(A))
+#define INTEGER_CASTS(From) CASTS(From, A, A, A, A)
+
+FLOAT_CASTS(f32);
+FLOAT_CASTS(f64);
+INTEGER_CASTS(i8);
+INTEGER_CASTS(u8);
+INTEGER_CASTS(i16);
+INTEGER_CASTS(u16);
+INTEGER_CASTS(i32);
+INTEGER_CASTS(u32);
+INTEGER_CASTS(i64);
+INTEGER_CASTS(u64);
+CASTS(b8, A != 0, A != 0, A != 0, A != 0);
+
+extern const NamedLoop *const __start_cpu_loops[] __attribute__((visibility("hidden")));
+extern const NamedLoop *const __stop_cpu_loops[] __attribute__((visibility("hidden")));
+
+/* The loop of that name, or NULL. */
+EXPORT Loop cpu_find_loop(const char *name, Isa isa) {
+    Loop portable = NULL;
+    for (const NamedLoop *const *loop = __start_cpu_loops; loop < __stop_cpu_loops; loop++) {
+        if (strcmp((*loop)->name, name) != 0)
+            continue;
+        if ((*loop)->isa == isa)
+            return (*loop)->run;
+        if ((*loop)->isa < 0)
+            portable = (*loop)->run;
+    }
+    return portable;
+}

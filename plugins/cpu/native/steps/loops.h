@@ -1,0 +1,79 @@
+/* Element-wise loops over dense arrays, from which chain.c builds operators. Python finds them by
+ * name: an operation and the type of its first argument, as in "add_f32" or "cast_i64_f32". */
+#ifndef CPU_LOOPS_H
+#define CPU_LOOPS_H
+
+#include "step.h"
+
+/* `out` may be one of the arguments. Returns true if an integer was divided by zero. */
+typedef bool (*Loop)(void *out, const void *a, const void *b, const void *c, int64_t count);
+
+typedef struct NamedLoop {
+    const char *name;
+    Loop run;
+    Isa isa; /* as in StepKind; one for the plan's instruction set wins over a portable one */
+} NamedLoop;
+
+typedef float f32;
+typedef double f64;
+typedef int8_t i8;
+typedef int16_t i16;
+typedef int32_t i32;
+typedef int64_t i64;
+typedef uint8_t u8;
+typedef uint16_t u16;
+typedef uint32_t u32;
+typedef uint64_t u64;
+typedef uint8_t b8; /* a bool, which a model's bytes can set to anything */
+typedef uint16_t f16;
+typedef uint16_t bf16;
+
+#define UNUSED __attribute__((unused))
+#define NO_OVERLAP _Pragma("GCC ivdep") /* exact aliasing is harmless */
+
+#define REGISTER_LOOP(name)                                                                        \
+    static const NamedLoop name##_named = {#name, loop_##name, STEP_ISA};                          \
+    static const NamedLoop *const name##_registration                                              \
+        __attribute__((section("cpu_loops"), used)) = &name##_named
+
+/* A loop that stores `expression`, in which A, B and C are the arguments' elements. */
+#define DEFINE_LOOP(name, Out, TypeA, TypeB, TypeC, expression)                                    \
+    static bool loop_##name(void *target, const void *first, const void *second,                   \
+                            const void *third, int64_t count) {                                    \
+        Out *out = target;                                                                         \
+        const TypeA *a = first;                                                                    \
+        const TypeB *b UNUSED = second;                                                            \
+        const TypeC *c UNUSED = third;                                                             \
+        bool by_zero = false;                                                                      \
+        NO_OVERLAP for (int64_t i = 0; i < count; i++) out[i] = (Out)(expression);                 \
+        return by_zero;                                                                            \
+    }                                                                                              \
+    REGISTER_LOOP(name)
+
+#define A a[i]
+#define B b[i]
+#define C c[i]
+
+#define UNIFORM_LOOP(op, T, expression) DEFINE_LOOP(op##_##T, T, T, T, T, expression)
+#define PREDICATE_LOOP(op, T, expression) DEFINE_LOOP(op##_##T, b8, T, T, T, expression)
+#define CAST_LOOP(From, To, expression)                                                            \
+    DEFINE_LOOP(cast_##From##_##To, To, From, From, From, expression)
+
+#define COMPARISON_LOOPS(T)                                                                        \
+    PREDICATE_LOOP(equal, T, A == B);                                                              \
+    PREDICATE_LOOP(less, T, A < B);                                                                \
+    PREDICATE_LOOP(less_equal, T, A <= B);                                                         \
+    PREDICATE_LOOP(greater, T, A > B);                                                             \
+    PREDICATE_LOOP(greater_equal, T, A >= B)
+
+/* C leaves a float outside the integer's range undefined, as ONNX does. These give what x86 gives,
+ * on every machine. Narrower types wrap from int32. */
+static inline int32_t truncate_i32(double x) {
+    return x > -2147483649.0 && x < 2147483648.0 ? (int32_t)x : INT32_MIN;
+}
+
+static inline int64_t truncate_i64(double x) {
+    return x >= -0x1p63 && x < 0x1p63 ? (int64_t)x : INT64_MIN;
+}
+
+#endif

@@ -1,0 +1,91 @@
+"""The CPU provider's side of a session: which nodes it takes, and how it plans them."""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+from collections import Counter
+
+from ort_bridge import Backend, Call, Executable, Graph, LogLevel, Node, Settings, Verdict
+from ort_bridge.errors import InvalidGraph, Unsupported
+from ort_bridge.kernels import blame
+from ort_provider_cpu.isa import choose_isa
+from ort_provider_cpu.operators import registry
+from ort_provider_cpu.plan import DOMAIN, Plan, Rewriter, Target
+from ort_provider_cpu.plan.builder import lowerings
+from ort_provider_cpu.plan.library import library
+from ort_provider_cpu.plan.passes import passes
+
+for _name in ("lowerings", "fusions", "dense"):
+    _package = importlib.import_module(f"ort_provider_cpu.{_name}")
+    for _module in pkgutil.iter_modules(_package.__path__, f"{_package.__name__}."):
+        importlib.import_module(_module.name)
+
+_WORTH_FREEING_BYTES = 4096
+
+
+class CpuBackend(Backend):
+    def __init__(self, settings: Settings, call: Call) -> None:
+        super().__init__(settings, call)
+        isa = choose_isa(settings.options["isa"], library().cpu_isa_available)
+        level = settings.optimization_level
+        self._target = Target(isa, settings.thread_count, settings.options, level)
+
+    @classmethod
+    def probe(cls) -> None:
+        library()
+
+    def supports(self, node: Node) -> Verdict:
+        if node.domain == DOMAIN:
+            return f"the domain {DOMAIN} is reserved for the CPU provider's own fusions"
+        kernel = registry.find(node)
+        if isinstance(kernel, str) and isinstance(lowerings.find(node), str):
+            return kernel
+        return True
+
+    def compile(self, call: Call, graph: Graph) -> Executable:
+        weights = {
+            value
+            for node in graph.nodes
+            for value in node.inputs
+            if value and value.constant is not None and value.constant.nbytes > _WORTH_FREEING_BYTES
+        }
+        covered: dict[Node, list[Node]] = {}
+        if self._target.optimization_level > 0 and len(graph.nodes) > 1:
+            rewriter = Rewriter(graph, self._target)
+            for _, fuse in sorted(passes, key=lambda item: item[0]):
+                fuse(rewriter)
+            graph.nodes, covered = rewriter.nodes(), rewriter.covered
+
+        # Each weight goes as soon as it is packed, so that two copies of a model never coexist.
+        uses = Counter(graph.outputs)
+        uses.update(value for node in graph.nodes for value in node.reads() if value in weights)
+        for weight in weights.difference(uses):
+            call.constant_copied(weight)
+        plan = Plan(call, self._target)
+        for node in graph.nodes:
+            plan.nodes = covered.get(node, (node,))
+            _lower(plan, node)
+            for value in node.inputs:
+                if value in weights:
+                    uses[value] -= 1
+                    if not uses[value] and value not in plan.constants:
+                        call.constant_copied(value)
+        return plan.finish(graph.inputs, graph.outputs)
+
+
+def _lower(plan: Plan, node: Node) -> None:
+    named = plan.nodes[0] if plan.nodes else node
+    lowering = lowerings.find(node)
+    if not isinstance(lowering, str):
+        try:
+            lowering.function(plan, node, **node.attributes)
+        except Exception as error:
+            raise blame(named, error, InvalidGraph) from error
+        return
+    kernel = registry.find(node)
+    if isinstance(kernel, str):
+        raise Unsupported(f"{named}: {lowering if node.domain == DOMAIN else kernel}")
+    plan.call.log(LogLevel.VERBOSE, f"{named} runs in NumPy; it has no native step: {lowering}")
+    captures = [value for body in node.bodies() for value in body.captures()]
+    plan.python_step(kernel.bind(node, plan.call), [*node.inputs, *captures], node.outputs)

@@ -1,0 +1,266 @@
+"""Element-wise operators, each spelled as links: calls of the loops in native/steps/loops.h."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ort_bridge import Node, Value, ValueType, Verdict
+from ort_bridge.dtypes import BFLOAT16, BY_CODE, CODES, HALVES, DType
+from ort_provider_cpu.lowerings.common import constant
+from ort_provider_cpu.plan import DOMAIN, Plan, lowering
+from ort_provider_cpu.plan.library import find_loop
+
+MAX_INPUTS = MAX_LINKS = 12
+"""Of one chain, as in native/steps/chain.c."""
+
+_BOOL, _FLOAT32 = np.dtype(np.bool_), np.dtype(np.float32)
+SUFFIXES: dict[Any, str] = {BFLOAT16: "bf16", _BOOL: "b8"} | {
+    np.dtype(code): f"{code[0]}{8 * int(code[1])}"
+    for code in ("f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8")
+}
+"""How the names of loops spell each type."""
+
+_COSTS = dict.fromkeys(("pow", "sin", "cos", "tan", "atan", "fmod", "mod"), 64) | dict.fromkeys(
+    ("exp", "log", "erf", "tanh", "sigmoid", "gelu", "softplus", "mish", "swish", "elu", "selu"), 8
+)
+"""In additions; decides when a chain is worth sharing among threads."""
+
+
+class Link(NamedTuple):
+    loop: str
+    result: Value
+    arguments: tuple[Value, ...]
+
+
+class _NoLoop(Exception):
+    pass
+
+
+class Formula:
+    """Collects the links of one node."""
+
+    def __init__(self, opset: int) -> None:
+        self.opset = opset
+        self.links: list[Link] = []
+
+    def call(self, loop: str, dtype: DType | None, *arguments: Value) -> Value:
+        if not find_loop(loop):
+            raise _NoLoop
+        self.links.append(Link(loop, Value("", ValueType.tensor(dtype)), arguments))
+        return self.links[-1].result
+
+    def apply(self, operation: str, x: Value, *others: Value | float, to: Any = None) -> Value:
+        """An operation on arguments of one type. The result has that type too, or else `to`."""
+        dtype = x.dtype
+        if dtype not in SUFFIXES or any(isinstance(y, Value) and y.dtype != dtype for y in others):
+            raise _NoLoop
+        rest = (y if isinstance(y, Value) else constant(y, dtype) for y in others)
+        return self.call(f"{operation}_{SUFFIXES[dtype]}", to or dtype, x, *rest)
+
+
+FORMULAS: dict[str, Callable[..., Any]] = {}
+"""Each takes a `Formula`, then the node's inputs and attributes as a NumPy kernel does."""
+
+
+def _formula(op_type: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    return lambda function: FORMULAS.setdefault(op_type, function)
+
+
+def _unary(operation: str, f: Formula, x: Value) -> None:
+    f.apply(operation, x, to=_BOOL if operation.startswith("is_") else None)
+
+
+def _binary(operation: str, to: DType | None, f: Formula, a: Value, b: Value) -> None:
+    f.apply(operation, a, b, to=to)
+
+
+def _variadic(operation: str, f: Formula, total: Value, *others: Value) -> Value:
+    for other in others:
+        total = f.apply(operation, total, other)
+    return total
+
+
+def _with_alpha(operation: str, default: float, f: Formula, x: Value, alpha: Any = None) -> None:
+    f.apply(operation, x, default if alpha is None else alpha)
+
+
+for _op_type in (
+    *("Neg", "Abs", "Sign", "Floor", "Ceil", "Round", "Reciprocal", "Sqrt", "Exp", "Log", "Erf"),
+    *(
+        "Tanh",
+        "Sin",
+        "Cos",
+        "Tan",
+        "Atan",
+        "Not",
+        "Sigmoid",
+        "Relu",
+        "Softplus",
+        "Softsign",
+        "Mish",
+    ),
+):
+    FORMULAS[_op_type] = partial(_unary, _op_type.lower())
+for _op_type in ("Add", "Sub", "Mul", "Div", "And", "Or", "Xor", "PRelu"):
+    FORMULAS[_op_type] = partial(_binary, _op_type.lower(), None)
+for _op_type in ("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"):
+    FORMULAS[_op_type] = partial(_binary, _op_type.replace("Or", "_").lower(), _BOOL)
+for _op_type in ("And", "Or", "Xor"):
+    FORMULAS[f"Bitwise{_op_type}"] = partial(_binary, f"bit_{_op_type.lower()}", None)
+FORMULAS |= {
+    "BitwiseNot": partial(_unary, "bit_not"),
+    "HardSwish": partial(_unary, "hard_swish"),
+    "IsNaN": partial(_unary, "is_nan"),
+    "IsInf": partial(_unary, "is_inf"),
+    "Sum": partial(_variadic, "add"),
+    "Max": partial(_variadic, "max"),
+    "Min": partial(_variadic, "min"),
+    "LeakyRelu": partial(_with_alpha, "prelu", 0.01),
+    "Elu": partial(_with_alpha, "elu", 1.0),
+    "Swish": partial(_with_alpha, "swish", 1.0),
+    "ThresholdedRelu": partial(_with_alpha, "thresholded_relu", 1.0),
+}
+
+
+@_formula("Mean")
+def _mean(f: Formula, *inputs: Value) -> None:
+    f.apply("div", _variadic("add", f, *inputs), len(inputs))
+
+
+@_formula("Mod")
+def _modulo(f: Formula, a: Value, b: Value, *, fmod: int = 0) -> None:
+    f.apply("fmod" if fmod else "mod", a, b)
+
+
+@_formula("Pow")
+def _power(f: Formula, x: Value, exponent: Value) -> None:
+    known = exponent.constant
+    if x.dtype == _FLOAT32 and known is not None and known.size == 1 and known.dtype in SUFFIXES:
+        simpler = {2: "square", 3: "cube", 0.5: "half_power", -1: "reciprocal"}.get(known.item())
+        if simpler:  # the exponent's rank still counts in broadcasting
+            f.call(f"{simpler}_f32", _FLOAT32, x, *([exponent] if known.ndim else []))
+            return
+    f.apply("pow", x, exponent)
+
+
+@_formula("Gelu")
+def _gelu(f: Formula, x: Value, *, approximate: str = "none") -> None:
+    f.apply({"none": "gelu", "tanh": "gelu_tanh"}.get(approximate, ""), x)
+
+
+@_formula("Selu")
+def _selu(f: Formula, x: Value, *, alpha: float = 1.6732632, gamma: float = 1.050701) -> None:
+    f.apply("selu", x, alpha, gamma)
+
+
+@_formula("HardSigmoid")
+def _hard_sigmoid(f: Formula, x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> None:
+    f.apply("hard_sigmoid", x, alpha, beta)
+
+
+def as_scalar(value: Value) -> Value:
+    """A parameter that must not broadcast the result. Exporters often give it shape [1]."""
+    if value.constant is not None and value.constant.size == 1 and value.rank:
+        return Value.of(value.name, value.constant.reshape(()))
+    if value.rank != 0:
+        raise _NoLoop
+    return value
+
+
+@_formula("Clip")
+def _clip(
+    f: Formula, x: Value, low: Value | None = None, high: Value | None = None, **bounds: float
+) -> None:
+    if f.opset < 11:
+        largest = float(np.finfo(np.float32).max)
+        f.apply("min", f.apply("max", x, bounds.get("min", -largest)), bounds.get("max", largest))
+        return
+    x = f.apply("max", x, as_scalar(low)) if low else x
+    if high:
+        f.apply("min", x, as_scalar(high))
+
+
+@_formula("Where")
+def _where(f: Formula, condition: Value, a: Value, b: Value) -> None:
+    if condition.dtype != _BOOL or a.dtype is None or a.dtype not in SUFFIXES or a.dtype != b.dtype:
+        raise _NoLoop
+    f.call(f"where_{a.dtype.itemsize}", a.dtype, condition, a, b)
+
+
+@_formula("Cast")
+def _cast(f: Formula, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> None:
+    target = BY_CODE.get(to)
+    if x.dtype is None or x.dtype not in SUFFIXES or target not in SUFFIXES:
+        raise _NoLoop
+    if x.dtype == target:
+        return
+    # Every type of two bytes or less fits in float32, so this detour rounds only once.
+    if (x.dtype in HALVES or target in HALVES) and x.dtype.itemsize <= 2 and target != _FLOAT32:
+        x = f.call(f"cast_{SUFFIXES[x.dtype]}_f32", _FLOAT32, x)
+    f.call(f"cast_{SUFFIXES[x.dtype]}_{SUFFIXES[target]}", target, x)
+
+
+def links_of(node: Node) -> list[Link] | None:
+    """The last link writes the node's output; there are none if that is just its first input."""
+    output = node.output(0)
+    if output is None or len(node.outputs) > 1 or (None in node.inputs and node.op_type != "Clip"):
+        return None
+    formula = Formula(node.opset)
+    try:
+        FORMULAS[node.op_type](formula, *node.inputs, **node.attributes)
+    except (_NoLoop, TypeError, OverflowError):  # the last two: inputs or attributes it cannot take
+        return None
+    if formula.links:
+        last = formula.links[-1]
+        if output.dtype != last.result.dtype:
+            return None
+        formula.links[-1] = last._replace(result=output)
+    return formula.links
+
+
+def inputs_of(links: Sequence[Link]) -> list[Value]:
+    results = {link.result for link in links}
+    return list({x: None for link in links for x in link.arguments if x not in results})
+
+
+def add_chain(plan: Plan, links: Sequence[Link]) -> None:
+    inputs = inputs_of(links)
+    if len(inputs) > MAX_INPUTS or len(links) > MAX_LINKS:
+        for link in links:
+            add_chain(plan, [link])
+        return
+    terms = {value: i for i, value in enumerate([*inputs, *(link.result for link in links)])}
+    codes = [CODES[np.dtype(value.dtype)] for value in terms]
+    packed = []
+    for loop, result, arguments in links:
+        address, cost = find_loop(loop, plan.target.isa), _COSTS.get(loop.partition("_")[0], 1)
+        three = [terms[x] for x in (*arguments, arguments[0], arguments[0])[:3]]
+        packed.append(struct.pack("P5q", address, codes[terms[result]], cost, *three))
+    program = np.frombuffer(b"".join(packed), np.int64)
+    outputs = [links[-1].result]
+    plan.step("chain", inputs, outputs, links=program, link_count=len(links), dtypes=codes)
+
+
+def _has_loops(node: Node) -> Verdict:
+    return links_of(node) is not None or "no loop for these types and attributes"
+
+
+def elementwise(plan: Plan, node: Node, **attributes: Any) -> None:
+    if links := links_of(node):
+        add_chain(plan, links)
+    else:
+        plan.step("identity", node.inputs[:1], node.outputs)
+
+
+for _op_type in FORMULAS:
+    lowering(_op_type, since=7, where=_has_loops)(elementwise)
+
+
+@lowering("Chain", domain=DOMAIN)
+def chain(plan: Plan, node: Node, *, links: Sequence[Link]) -> None:
+    add_chain(plan, links)

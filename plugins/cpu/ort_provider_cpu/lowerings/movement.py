@@ -1,0 +1,150 @@
+"""Operators that move elements of any fixed width without looking at them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ort_bridge import Node, Value, ValueType, Verdict
+from ort_bridge.dtypes import CODES, HALVES
+from ort_provider_cpu.lowerings.common import constant, input_or, number_of
+from ort_provider_cpu.lowerings.elementwise import SUFFIXES, Link, add_chain
+from ort_provider_cpu.plan import Plan, lowering
+from ort_provider_cpu.plan.library import FIXED_WIDTH, find_loop
+
+Ints = Sequence[int]
+moving = partial(lowering, types=FIXED_WIDTH)
+
+
+def _plain(step: str, plan: Plan, node: Node) -> None:
+    plan.step(step, node.inputs, node.outputs)
+
+
+lowering("Identity")(partial(_plain, "identity"))
+lowering("Size")(partial(_plain, "size"))
+moving("Expand")(partial(_plain, "expand"))
+moving("Tile", since=6)(partial(_plain, "tile"))
+moving("Slice", since=10)(partial(_plain, "slice"))
+
+
+@lowering("Shape")
+def shape(plan: Plan, node: Node, *, start: int = 0, end: int = 2**31) -> None:
+    plan.step("shape", node.inputs, node.outputs, start=start, end=end)
+
+
+@moving("Reshape", since=5)
+def reshape(plan: Plan, node: Node, *, allowzero: int = 0) -> None:
+    plan.step("reshape", node.inputs, node.outputs, allow_zero=allowzero)
+
+
+@moving("Flatten")
+def flatten(plan: Plan, node: Node, *, axis: int = 1) -> None:
+    plan.step("flatten", node.inputs, node.outputs, axis=axis)
+
+
+@moving("Squeeze")
+@moving("Unsqueeze")
+def change_rank(plan: Plan, node: Node, *, axes: Ints | None = None) -> None:
+    plan.step(node.op_type.lower(), [node.input(0), input_or(node, 1, axes)], node.outputs)
+
+
+@moving("Transpose")
+def transpose(plan: Plan, node: Node, *, perm: Ints | None = None) -> None:
+    plan.step("transpose", node.inputs, node.outputs, perm=perm, reverse=perm is None)
+
+
+@moving("Slice", until=9)
+def slice_by_attributes(
+    plan: Plan, node: Node, *, starts: Ints, ends: Ints, axes: Ints | None = None
+) -> None:
+    inputs = [node.input(0), constant(starts), constant(ends), input_or(node, 3, axes)]
+    plan.step("slice", inputs, node.outputs)
+
+
+@moving("Concat")
+def concat(plan: Plan, node: Node, *, axis: int = 1) -> None:
+    plan.step("concat", node.inputs, node.outputs, axis=axis)
+
+
+@moving("Split")
+def split_tensor(
+    plan: Plan, node: Node, *, axis: int = 0, split: Ints | None = None, num_outputs: int = 0
+) -> None:
+    # Outputs left out at the end still take their share.
+    outputs = node.outputs + [None] * min(num_outputs - len(node.outputs), 4096)
+    if num_outputs not in (0, len(outputs)):
+        raise ValueError(f"num_outputs is {num_outputs}, for {len(node.outputs)} outputs")
+    inputs = [node.input(0), input_or(node, 1, split)]
+    plan.step("split", inputs, outputs, axis=axis, uneven=num_outputs)
+
+
+@moving("DepthToSpace")
+@moving("SpaceToDepth")
+def blocks(plan: Plan, node: Node, *, blocksize: int, mode: str = "DCR") -> None:
+    to_depth, order = node.op_type == "SpaceToDepth", number_of("mode", mode, ("DCR", "CRD"))
+    params = {"side": blocksize, "to_depth": to_depth, "channel_first": order}
+    plan.step("blocks", node.inputs, node.outputs, **params)
+
+
+# Zero bits are not a zero in every type, so these two take the usual ones.
+@lowering("Trilu", types=SUFFIXES.keys())
+def triangle(plan: Plan, node: Node, *, upper: int = 1) -> None:
+    plan.step("trilu", node.inputs, node.outputs, upper=upper)
+
+
+@lowering("Pad", since=2, types=SUFFIXES.keys())
+def pad(
+    plan: Plan, node: Node, *, mode: str = "constant", pads: Ints | None = None, value: float = 0
+) -> None:
+    x, inputs = node.inputs[0], node.inputs
+    if x is not None and pads is not None:
+        inputs = [x, constant(pads), Value.of("", np.array(value).astype(x.dtype))]
+    number = number_of("mode", mode, ("constant", "reflect", "edge", "wrap"))
+    plan.step("pad", inputs, node.outputs, mode=number)
+
+
+@moving("Gather")
+@moving("GatherElements")
+def gather(plan: Plan, node: Node, *, axis: int = 0) -> None:
+    step = "gather" if node.op_type == "Gather" else "gather_elements"
+    plan.step(step, node.inputs, node.outputs, axis=axis)
+
+
+@moving("GatherND")
+def gather_slices(plan: Plan, node: Node, *, batch_dims: int = 0) -> None:
+    plan.step("gather_nd", node.inputs, node.outputs, batch_rank=batch_dims)
+
+
+def _combining_loop(node: Node, isa: int = 0) -> int:
+    x: Any = node.inputs[0]
+    reduction = node.attributes.get("reduction")
+    if reduction not in ("add", "mul", "max", "min"):
+        return 0
+    return find_loop(f"{reduction}_{SUFFIXES.get(x.dtype)}", isa)
+
+
+def _can_combine(node: Node) -> Verdict:
+    plain = node.attributes.get("reduction", "none") == "none"
+    return plain or bool(_combining_loop(node)) or "no loop for this reduction and type"
+
+
+@moving("Scatter", where=_can_combine)
+@moving("ScatterElements", where=_can_combine)
+@moving("ScatterND", where=_can_combine)
+def scatter(plan: Plan, node: Node, *, axis: int = 0, reduction: str = "none") -> None:
+    step = "scatter_nd" if node.op_type == "ScatterND" else "scatter_elements"
+    x: Any = node.inputs[0]
+    combine = _combining_loop(node, plan.target.isa)
+    plan.step(step, node.inputs, node.outputs, axis=axis, combine=combine, dtype=CODES[x.dtype])
+
+
+@lowering("NonZero", types=[dtype for dtype in SUFFIXES if dtype not in HALVES])
+def non_zero(plan: Plan, node: Node) -> None:
+    flags: Any = node.inputs[0]
+    if flags.dtype != np.bool_:
+        x, flags = flags, Value("", ValueType.tensor(np.dtype(np.bool_)))
+        add_chain(plan, [Link(f"cast_{SUFFIXES[x.dtype]}_b8", flags, (x,))])
+    plan.step("non_zero", [flags], node.outputs)
