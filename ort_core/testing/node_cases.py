@@ -1,0 +1,146 @@
+"""ONNX's node tests: small models with inputs and expected outputs, for every operator.
+
+The onnx package generates them in code, which takes seconds, so they are kept in the cache folder.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import tempfile
+import warnings
+import zipfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from ort_core.cache import cache_root
+from ort_core.testing.compare import difference
+
+_FORMAT = 1
+
+_UNSEEDED = "it expects one particular draw of a random operator"
+DISPUTED: dict[str, str] = {
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "it counts the overhang that ceil_mode adds as padding; PyTorch and onnxruntime do not"
+    ),
+    "test_bernoulli": _UNSEEDED,
+    "test_bernoulli_double": _UNSEEDED,
+    "test_bernoulli_double_expanded": _UNSEEDED,
+    "test_bernoulli_expanded": _UNSEEDED,
+    "test_bernoulli_seed": _UNSEEDED,
+    "test_bernoulli_seed_expanded": _UNSEEDED,
+}
+"""Cases whose expected values no provider is held to, and why."""
+
+
+@dataclass(frozen=True)
+class NodeCase:
+    """One of ONNX's tests. Its arrays are read-only, and shared by all callers."""
+
+    name: str
+    op_types: tuple[str, ...]
+    """The operators of the model's top level, without repeats."""
+    model: bytes = field(repr=False)
+    feeds: dict[str, Any] = field(repr=False)
+    expected: list[Any] = field(repr=False)
+    rtol: float
+    atol: float
+
+    def difference(self, outputs: Sequence[Any]) -> str | None:
+        """How `session.run(None, feeds)` misses at ONNX's own tolerance, or `None`."""
+        return difference(outputs, self.expected, rtol=self.rtol, atol=self.atol)
+
+
+@cache
+def load_node_cases() -> tuple[NodeCase, ...]:
+    """Every case of the installed onnx, by name."""
+    # NumPy works out the expected values, so its version is part of the key.
+    name = f"{_FORMAT}-onnx-{onnx.__version__}-numpy-{np.__version__}.zip"
+    path = cache_root() / "node-cases" / name
+    try:
+        with zipfile.ZipFile(path) as archive:
+            index, tensors = archive.read("index.json"), archive.read("tensors.pb")
+    except (OSError, KeyError, zipfile.BadZipFile):
+        index, tensors = _generate()
+        with contextlib.suppress(OSError):  # a cache that cannot be written only costs time
+            _store(path, index, tensors)
+    return _decode(index, tensors)
+
+
+def _generate() -> tuple[bytes, bytes]:
+    """A JSON index, and the tensors that its numbers refer to. A model is a tensor of bytes."""
+    from onnx.backend.test.loader import load_model_tests
+
+    store = onnx.SequenceProto()
+
+    def encode(value: Any) -> Any:
+        if value is None:
+            return None
+        if isinstance(value, list | tuple):
+            return [encode(item) for item in value]
+        if not isinstance(value, onnx.TensorProto):
+            value = numpy_helper.from_array(np.asarray(value))
+        store.tensor_values.append(value)
+        return len(store.tensor_values) - 1
+
+    state = np.random.get_state()  # the generators reseed NumPy's global stream
+    with warnings.catch_warnings(action="ignore"):
+        cases: list[Any] = load_model_tests(kind="node")
+    np.random.set_state(state)
+    index = []
+    for case in sorted(cases, key=lambda case: case.name):
+        inputs, outputs = case.data_sets[0]
+        graph = case.model.graph
+        entry = {
+            "name": case.name,
+            "op_types": list(dict.fromkeys(node.op_type for node in graph.node)),
+            "model": encode(np.frombuffer(case.model.SerializeToString(), np.uint8)),
+            "feeds": dict(zip((item.name for item in graph.input), encode(inputs), strict=False)),
+            "expected": encode(outputs),
+            "tolerance": [case.rtol, case.atol],
+        }
+        index.append(entry)
+    return json.dumps(index).encode(), store.SerializeToString()
+
+
+def _store(path: Path, index: bytes, tensors: bytes) -> None:
+    """Appears whole or not at all, since other processes may be reading."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        draft = Path(folder, path.name)
+        with zipfile.ZipFile(draft, "w") as archive:
+            archive.writestr("index.json", index)
+            archive.writestr("tensors.pb", tensors)
+        draft.replace(path)
+
+
+def _decode(index: bytes, tensors: bytes) -> tuple[NodeCase, ...]:
+    store = onnx.SequenceProto.FromString(tensors).tensor_values
+
+    def decode(item: Any) -> Any:
+        if item is None:
+            return None
+        if isinstance(item, list):
+            return [decode(part) for part in item]
+        array = numpy_helper.to_array(store[item])
+        array.flags.writeable = False
+        return array
+
+    return tuple(
+        NodeCase(
+            entry["name"],
+            tuple(entry["op_types"]),
+            store[entry["model"]].raw_data,
+            {name: decode(item) for name, item in entry["feeds"].items()},
+            decode(entry["expected"]),
+            *entry["tolerance"],
+        )
+        for entry in json.loads(index)
+    )
