@@ -43,7 +43,7 @@ def convert(x: Array, dtype: DType, *, saturate: bool = True, round_mode: str = 
         return _to_power_of_two(x, saturate, round_mode)
     single = _round_to_odd(x)
     if saturate and dtype in _FLOAT8:
-        largest = float(ml_dtypes.finfo(dtype).max)
+        largest = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
         single = np.asarray(np.clip(single, -largest, largest))
     return single.astype(dtype)
 
@@ -56,7 +56,7 @@ def _round_to_odd(x: Array) -> Array:
     single = x.astype(np.float32, copy=False)
     if np.can_cast(x.dtype, np.float32):
         return single
-    exact = x.astype(np.longdouble if x.dtype in INTEGERS else np.float64, copy=False)
+    exact: Array = x.astype(np.longdouble if x.dtype in INTEGERS else np.float64, copy=False)
     toward = np.where(exact > single, np.float32(np.inf), np.float32(-np.inf))
     move = (exact != single) & (single.view(np.uint32) & 1 == 0) & np.isfinite(single)
     return np.where(move, np.nextafter(single, toward), single)

@@ -137,5 +137,10 @@ def on_axis(axis: int, index: slice | Array | int) -> tuple[Any, ...]:
     return (*[slice(None)] * axis, index, ...)
 
 
+def subscript(*items: Any) -> tuple[Any, ...]:
+    """An index of mixed parts, which NumPy's annotations cannot describe."""
+    return items
+
+
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)

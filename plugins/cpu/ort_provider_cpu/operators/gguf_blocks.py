@@ -44,7 +44,7 @@ def _scaled(codes: Array, scales: Array, offsets: Array | None = None) -> Array:
 
 
 def _five_bits(data: Array) -> Array:
-    return _fields(data[:, 4:], 4, 16) | _fields(data[:, :4], 1, 1) << 4
+    return np.asarray(_fields(data[:, 4:], 4, 16) | _fields(data[:, :4], 1, 1) << 4)
 
 
 def _q2_k(b: Array) -> Array:

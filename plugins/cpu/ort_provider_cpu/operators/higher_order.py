@@ -59,8 +59,8 @@ class FlexAttention:
         scale: float | None = None,
         softmax_precision: int = 0,
     ) -> None:
-        self._score_mod = score_mod and _Body(score_mod, node, call)
-        self._prob_mod = prob_mod and _Body(prob_mod, node, call)
+        self._score_mod = _Body(score_mod, node, call) if score_mod else None
+        self._prob_mod = _Body(prob_mod, node, call) if prob_mod else None
         self._scale = scale
         self._precision = to_dtype(softmax_precision) if softmax_precision else None
 

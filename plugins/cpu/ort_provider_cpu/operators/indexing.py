@@ -14,6 +14,7 @@ from ort_provider_cpu.operators.common import (
     check_same_type,
     check_shape,
     check_size,
+    subscript,
     to_axis,
 )
 from ort_provider_cpu.operators.registry import kernel
@@ -65,7 +66,7 @@ def gather_elements(x: Array, indices: Array, *, axis: int = 0) -> Array:
 def gather_nd(x: Array, indices: Array, *, batch_dims: int = 0) -> Array:
     index = _tuple_index(x, indices, batch_dims)
     shape = check_size(indices.shape[:-1] + x.shape[len(index) :], x.dtype)
-    return np.broadcast_to(x[(*index, ...)], shape)
+    return np.broadcast_to(x[subscript(*index, ...)], shape)
 
 
 def _scatter(x: Array, index: tuple[Any, ...], updates: Array, reduction: str) -> Array:

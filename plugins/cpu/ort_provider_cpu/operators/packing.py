@@ -83,5 +83,5 @@ def unpack(x: Array, count_input: Array, *, axis: int = -1, **spelling: int) -> 
     bits = np.unpackbits(rows.view(np.uint8), -1, count=groups * code.width, bitorder="little")
     stream = np.packbits(bits.reshape(*outer, groups, code.width), -1, bitorder="little")
     numbers = _grow(stream, code.group_type.itemsize).view(code.group_type)
-    digits = (numbers // code.place_values % np.uint16(code.radix)).astype(np.uint8)
+    digits: Array = (numbers // code.place_values % np.uint16(code.radix)).astype(np.uint8)
     return np.moveaxis(digits.reshape(*outer, groups * code.digits)[..., :count], -1, axis)

@@ -36,7 +36,7 @@ def round_to(steps: Array, zero_point: Array, *, saturate: bool = True) -> Array
     if dtype not in ALL_INTEGERS:
         shifted = np.where(offset == 0, steps, steps + offset)  # adding 0 would lose -0
         return convert(shifted, dtype, saturate=saturate)
-    limits = ml_dtypes.iinfo(dtype)
+    limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
     bounded = np.fmin(np.fmax(np.rint(steps) + offset, limits.min), limits.max)
     return convert(np.asarray(bounded), dtype)
 

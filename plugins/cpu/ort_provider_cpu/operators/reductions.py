@@ -122,4 +122,4 @@ kernel("CumProd", types=NUMBERS)(_running(np.multiply))
 
 @kernel("LogCumSumExp", types=FLOATS)
 def log_cumulative_sum_exp(x: Array, *, axis: int = 0) -> Array:
-    return np.logaddexp.accumulate(x, to_axis(axis, x.ndim), np.float64).astype(x.dtype)
+    return np.asarray(np.logaddexp.accumulate(x, to_axis(axis, x.ndim), np.float64), x.dtype)

@@ -57,7 +57,7 @@ def _sample(
     """[batch, channels, points] values, given [batch, points] pixel coordinates for each axis."""
     batch, channels, *spatial = x.shape
     shape = check_size([batch, coordinates[0].shape[1], channels], x.dtype)
-    pixels = x.reshape(batch, channels, math.prod(spatial)).mT
+    pixels: Array = x.reshape(batch, channels, math.prod(spatial)).mT
     pixels = np.ascontiguousarray(pixels).reshape(batch * math.prod(spatial), channels)
     by_axis = [
         _taps(places, size, mode, padding, align_corners)
@@ -71,7 +71,7 @@ def _sample(
         values[~np.all(inside, 0)] = zero_of(x.dtype)
         if mode == "nearest":
             return values.mT
-        total += values * math.prod(weights).astype(x.real.dtype)[..., None]
+        total += values * np.prod(weights, 0, x.real.dtype)[..., None]
     return total.mT
 
 

@@ -19,6 +19,7 @@ from ort_provider_cpu.operators.common import (
     check_shape,
     check_size,
     on_axis,
+    subscript,
     to_axes,
     to_axis,
     to_ints,
@@ -119,7 +120,7 @@ def pad(
     y = np.empty(shape, x.dtype)
     y[...] = zero_of(x.dtype) if value is None or not value.size else value.reshape(())
     inside = [slice(before, before + n) for (before, _), n in zip(widths, kept.shape, strict=True)]
-    y[(*inside, ...)] = kept
+    y[subscript(*inside, ...)] = kept
     return y
 
 

@@ -21,6 +21,7 @@ def string_concat(a: Array, b: Array) -> Array:
 
 @kernel("StringSplit", types=[STRING])
 def string_split(x: Array, *, delimiter: str = "", maxsplit: int = -1) -> tuple[Array, Array]:
+    rows: list[list[str]]
     rows = [text.split(delimiter or None, maxsplit) if text else [] for text in x.flat]
     counts = np.array([len(row) for row in rows], np.int64).reshape(x.shape)
     width = counts.max(initial=0)

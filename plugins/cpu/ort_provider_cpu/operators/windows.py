@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ort_bridge.dtypes import Array
-from ort_provider_cpu.operators.common import Ints, ceil_div, check_choice, check_size, on_axis
+from ort_provider_cpu.operators.common import Ints, ceil_div, check_choice, check_size, on_axis, subscript
 from ort_provider_cpu.operators.slicing import pad
 
 AUTO_PADS = ("NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER")
@@ -128,7 +128,7 @@ class Window:
         windows = sliding_window_view(self.pad(x, fill), spans, axes)
         steps = [slide.tap(0) for slide in self.slides]
         taps = [slice(None, None, slide.dilation) for slide in self.slides]
-        return windows[(..., *steps, *taps)]
+        return windows[subscript(..., *steps, *taps)]
 
     def reduce(self, ufunc: np.ufunc, x: Array, fill: Any) -> Array:
         """Combine each window's elements, one axis at a time."""
@@ -149,8 +149,8 @@ class Window:
         extents = [max(slide.reach, slide.before + slide.size) for slide in self.slides]
         padded = np.zeros(check_size([*columns.shape[:2], *extents], columns.dtype), columns.dtype)
         for tap, places in self._taps() if math.prod(columns.shape) else ():
-            padded[(..., *places)] += columns[(slice(None), slice(None), *tap)]
-        return padded[(..., *[slice(s.before, s.before + s.size) for s in self.slides])]
+            padded[subscript(..., *places)] += columns[subscript(slice(None), slice(None), *tap)]
+        return padded[subscript(..., *[slice(s.before, s.before + s.size) for s in self.slides])]
 
     def _taps(self) -> Iterator[tuple[tuple[int, ...], list[slice]]]:
         for tap in product(*map(range, self.kernel)):
