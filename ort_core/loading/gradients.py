@@ -18,7 +18,8 @@ from ort_bridge.graph import Node, Value
 
 _OPSET = 18  # the nodes stand for a function, which has an opset of its own
 _RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
-_SHAPE_ONLY = ("ConstantOfShape", "Shape", "Size")
+# Of these operators, only so many inputs have a slope other than zero.
+_SLOPED_INPUTS = {"CastLike": 1, "Shape": 0, "Sign": 0, "Size": 0}
 
 Operand: TypeAlias = Value | float | list[int] | None
 
@@ -71,7 +72,7 @@ class _Tape:
             inputs = [copies.get(value, value) for value in node.inputs]
             copies |= {value: Value(f"{value.name}/again") for value in node.writes()}
             self._nodes.append(replace(node, inputs=inputs, outputs=[*map(copies.get, node.outputs)]))
-            if varying.intersection(inputs) and node.op_type not in _SHAPE_ONLY:
+            if varying.intersection(inputs[: _SLOPED_INPUTS.get(node.op_type)]):
                 varying.update(self._nodes[-1].writes())
                 path.append(self._nodes[-1])
 
@@ -140,11 +141,13 @@ class _Tape:
                 return self._summed_to(op("Einsum", a, g, equation="...ij,...ik->...jk"), x)
             case "Gemm", 2:
                 return self._summed_to(op("Mul", g, options.get("beta", 1)), x)
-            case "Gemm", _:
-                names = "km" if options.get("transA") else "mk", "nk" if options.get("transB") else "kn"
-                equation = f"mn,{names[1 - index]}->{names[index]}"
-                product = op("Einsum", g, a if index else b, equation=equation)
-                return op("Mul", product, options.get("alpha", 1))
+            case "Gemm", 0 | 1:
+                flips = [options.get("transA", 0), options.get("transB", 0)]
+                factors = [(a, 1 - flips[0]), (g, 0)] if index else [(g, 0), (b, 1 - flips[1])]
+                (left, flip_left), (right, flip_right) = factors
+                alpha = options.get("alpha", 1.0)
+                product = op("Gemm", left, right, transA=flip_left, transB=flip_right, alpha=alpha)
+                return op("Transpose", product) if flips[index] else product
             case "ReduceSum" | "ReduceMean" as name, 0:
                 axes = options.get("axes", b)
                 if axes and not options.get("keepdims", 1):

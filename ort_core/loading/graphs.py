@@ -14,6 +14,7 @@ from ort_bridge.dtypes import Array
 from ort_bridge.errors import InvalidGraph, OrtError, Unsupported
 from ort_bridge.graph import Graph, Node, Value, ValueType
 from ort_core.loading import limits
+from ort_core.loading.gradients import expand_gradients, is_gradient
 from ort_core.loading.schemas import NEWEST_OPSETS, signature
 from ort_core.loading.tensors import TensorReader, read_strings, read_type, text, without_shapes
 
@@ -114,6 +115,8 @@ class GraphBuilder:
             if (value := scope.find(item.name)) is None:
                 raise InvalidGraph(f"the output {item.name!r} is an input that was left out")
             outputs.append(value)
+        if any(map(is_gradient, nodes)):
+            nodes = expand_gradients(sort_nodes(nodes), scope.find)
         return Graph(sort_nodes(nodes), inputs, outputs, text(proto.name))
 
     def inline(

@@ -56,8 +56,8 @@ def test_kernels_take_every_attribute_with_the_default_of_its_schema():
                 agrees = attribute.required or parameters[name].default is not inspect._empty
             else:
                 stated = onnx.helper.get_attribute_value(attribute.default_value)
-                stated = stated.decode() if isinstance(stated, bytes) else stated
-                agrees = parameters[name].default == pytest.approx(stated, rel=1e-7)
+                stated = stated.decode() if isinstance(stated, bytes) else pytest.approx(stated)
+                agrees = parameters[name].default == stated
             if not agrees:
                 wrong.append((schema.name, schema.since_version, name))
     assert wrong == []

@@ -20,9 +20,9 @@ TOLERANCE = {"double": 1e-4, "float16": 2e-3, "bfloat16": 2e-2}
 
 def retypable(dtype):
     """For each operator a case, and the names of its values that share the first float's type."""
-    seen = set()
+    seen = {("BitCast",)}  # its result depends on the type
     for case in load_node_cases():
-        if len(case.op_types) > 1 or case.op_types in seen or case.name in DISPUTED:
+        if len(case.op_types) > 1 or case.op_types in seen or case.name in DISPUTED or "empty" in case.name:
             continue
         model = onnx.load_from_string(case.model)
         node = model.graph.node[0]

@@ -21,8 +21,8 @@ def string_concat(a: Array, b: Array) -> Array:
 
 @kernel("StringSplit", types=[STRING])
 def string_split(x: Array, *, delimiter: str = "", maxsplit: int = -1) -> tuple[Array, Array]:
-    rows: list[list[str]]
-    rows = [text.split(delimiter or None, maxsplit) if text else [] for text in x.flat]
+    texts: list[str] = [text if delimiter else text.strip() for text in x.ravel().tolist()]
+    rows = [text.split(delimiter or None, maxsplit) if text else [] for text in texts]
     counts = np.array([len(row) for row in rows], np.int64).reshape(x.shape)
     width = counts.max(initial=0)
     pieces = np.full(check_size([*x.shape, width], STRING), "", STRING)
@@ -105,8 +105,8 @@ class TfIdfVectorizer:
         self._columns = np.full(len(edges) + 1, -1)
         self._columns[list(columns)] = list(columns.values())
         self._weights = np.ones(check_size([max(ngram_indexes) + 1]), np.float32)
-        if mode != "TF":  # by output column, as in onnxruntime and ONNX's reference
-            self._weights[: len(weights)] = weights[: len(self._weights)]
+        if mode != "TF" and weights:
+            self._weights[ngram_indexes] = weights
         self._binary = mode == "IDF"
         self._shortest, self._longest = min_gram_length, min(max_gram_length, len(ngram_counts))
         self._skips = max_skip_count
