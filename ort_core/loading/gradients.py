@@ -71,7 +71,9 @@ class _Tape:
                 raise Unsupported(f"{self._gradient} cannot differentiate through {node}")
             inputs = [copies.get(value, value) for value in node.inputs]
             copies |= {value: Value(f"{value.name}/again") for value in node.writes()}
-            self._nodes.append(replace(node, inputs=inputs, outputs=[*map(copies.get, node.outputs)]))
+            self._nodes.append(
+                replace(node, inputs=inputs, outputs=[*map(copies.get, node.outputs)])
+            )
             if varying.intersection(inputs[: _SLOPED_INPUTS.get(node.op_type)]):
                 varying.update(self._nodes[-1].writes())
                 path.append(self._nodes[-1])

@@ -22,7 +22,12 @@ def retypable(dtype):
     """For each operator a case, and the names of its values that share the first float's type."""
     seen = {("BitCast",)}  # its result depends on the type
     for case in load_node_cases():
-        if len(case.op_types) > 1 or case.op_types in seen or case.name in DISPUTED or "empty" in case.name:
+        if (
+            len(case.op_types) > 1
+            or case.op_types in seen
+            or case.name in DISPUTED
+            or "empty" in case.name
+        ):
             continue
         model = onnx.load_from_string(case.model)
         node = model.graph.node[0]
@@ -34,7 +39,7 @@ def retypable(dtype):
             for names, declared in [(node.input, schema.inputs), (node.output, schema.outputs)]
             for index, name in enumerate(names)
         }
-        singles = [name for name, x in case.feeds.items() if getattr(x, "dtype", 0) == np.float32]
+        singles = [n for n in node.input if getattr(case.feeds.get(n), "dtype", 0) == np.float32]
         if singles and f"tensor({ONNX_NAMES[dtype]})" in formals[singles[0]].types:
             seen.add(case.op_types)
             shared = formals[singles[0]].type_str

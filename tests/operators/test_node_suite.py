@@ -6,15 +6,16 @@ import pytest
 import ort_core as ort
 from ort_core.testing import node_cases
 from ort_core.testing.node_cases import DISPUTED, load_node_cases
+from tests.support.one_node import NUMPY
 
-SHARDS = 16
+SHARDS = 4
 
 
-def failures(cases, options=None):
+def failures(cases, options=None, provider="cpu"):
     found = {}
     for case in cases:
         try:
-            session = ort.InferenceSession(case.model, options, providers=["cpu"])
+            session = ort.InferenceSession(case.model, options, providers=[provider])
             problem = case.difference(session.run(None, case.feeds))
         except ort.errors.OrtError as error:
             problem = repr(error)
@@ -38,6 +39,12 @@ def test_node_cases_pass_unoptimised(index):
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     assert failures(shard(index), options) == {}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("index", range(SHARDS))
+def test_node_cases_pass_on_the_numpy_kernels(index):
+    assert failures(shard(index), provider=NUMPY) == {}
 
 
 def test_disputed_cases_still_run_and_give_the_right_types_and_shapes():

@@ -10,14 +10,8 @@ from ort_core.testing.compare import difference
 from ort_provider_cpu.operators import registry
 
 
-def numpy_provider():
-    """The CPU provider prefers native steps, which would leave these kernels untested."""
-    provider = Provider("numpy")
-    provider.kernels = registry
-    return provider
-
-
-NUMPY = numpy_provider()
+# The CPU provider prefers native steps, which would leave some of these kernels untested.
+NUMPY = Provider("numpy", kernels=registry)
 
 
 def floats(*shape, seed=0, dtype=np.float32):

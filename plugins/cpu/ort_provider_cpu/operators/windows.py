@@ -12,7 +12,14 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ort_bridge.dtypes import Array
-from ort_provider_cpu.operators.common import Ints, ceil_div, check_choice, check_size, on_axis, subscript
+from ort_provider_cpu.operators.common import (
+    Ints,
+    ceil_div,
+    check_choice,
+    check_size,
+    on_axis,
+    subscript,
+)
 from ort_provider_cpu.operators.slicing import pad
 
 AUTO_PADS = ("NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER")
