@@ -9,5 +9,6 @@ provider = Provider(
     backend=CpuBackend,
     options=[
         Option("isa", "auto", "The instruction set of the native kernels.", ("auto", *isa.NAMES)),
+        Option("winograd", True, "Use Winograd's faster method for 3x3 convolutions."),
     ],
 )

@@ -42,7 +42,7 @@ class Method(enum.IntEnum):
 
 @dataclass(frozen=True)
 class Convolution:
-    """The one attribute of a fused node, whose inputs are images, weights, a bias and a residual."""
+    """The attribute of a fused node, whose inputs are images, weights, a bias and a residual."""
 
     placement: Placement
     channels: int
@@ -145,14 +145,14 @@ def _pack(plan: Plan, weights: Value, conv: Convolution) -> Value:
 
 
 def _pack_phases(plan: Plan, weights: Value, conv: Convolution) -> list[Value]:
-    """A transposed convolution is a plain one for each position of the output modulo the strides."""
+    """A transposed convolution is a plain one for each output position modulo the strides."""
     assert weights.constant is not None
     kernel, strides = conv.placement.kernel, conv.placement.strides
     grouped = weights.constant.reshape(conv.groups, conv.channels // conv.groups, -1, *kernel)
     filters = grouped.swapaxes(1, 2).reshape(conv.filters, -1, *kernel)
     packed = []
     for phase in itertools.product(*map(range, strides)):
-        taps = filters[(..., *map(slice, phase, kernel, strides))]
+        taps = filters[(slice(None), slice(None), *map(slice, phase, kernel, strides))]
         taps = np.ascontiguousarray(np.flip(taps, tuple(range(2, taps.ndim))))
         nothing = Value.of("packed", np.zeros(1, np.float32))
         packed.append(_pack(plan, Value.of("taps", taps), conv) if taps.size else nothing)
@@ -180,7 +180,7 @@ def _widen_pixels(weights: Value, conv: Convolution) -> tuple[Value, Convolution
 
 @fusion(Stage.EPILOGUES)
 def fuse_convolutions(graph: Rewriter) -> None:
-    """Take in the neighbours. The nodes stay channel-first until the layout pass, which must run."""
+    """Take in the neighbours. The nodes stay channel-first until the layout pass."""
     for node in graph.find("Conv", "ConvTranspose"):
         conv = describe(node)
         if conv is None:

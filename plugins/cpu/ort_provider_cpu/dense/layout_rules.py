@@ -11,6 +11,7 @@ from ort_bridge.dtypes import Array
 from ort_bridge.graph import Node, Value
 from ort_bridge.patterns.common import reduced_axes
 from ort_provider_cpu.dense.common import to_channels_first, to_channels_last
+from ort_provider_cpu.dense.pooling import GLOBAL_POOLS
 
 _UNARY = frozenset(
     {"Abs", "Cast", "Ceil", "Celu", "Clip", "Cos", "Elu", "Erf", "Exp", "Floor", "Gelu"}
@@ -25,13 +26,12 @@ _BROADCASTING = frozenset(
 _REDUCTIONS = frozenset(
     {"ReduceL1", "ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"}
 )
-_GLOBAL_POOLS = {"GlobalAveragePool": "ReduceMean", "GlobalMaxPool": "ReduceMax"}
 _AXES_AS_ATTRIBUTE = 11
 """An opset in which every reduction has them so."""
 
 
 class Port(NamedTuple):
-    """A node that is right once the inputs listed in `images`, and its outputs, are channel-last."""
+    """A node that is right once the inputs in `images`, and its outputs, are channel-last."""
 
     node: Node
     images: Sequence[int]
@@ -54,7 +54,7 @@ def port(node: Node, rank: int) -> Port | None:
         op_type in ("Softmax", "LogSoftmax") and node.opset >= 13
     ):
         return _port_axis(node, rank)
-    if op_type in _REDUCTIONS or op_type in _GLOBAL_POOLS:
+    if op_type in _REDUCTIONS or op_type in GLOBAL_POOLS:
         return _port_reduction(node, rank)
     if op_type == "Slice" and (axes := _moved(node.constant(3), rank)):
         return Port(_copy(node, {3: np.array(axes, np.int64)}), [0])
@@ -88,12 +88,12 @@ def _port_axis(node: Node, rank: int) -> Port | None:
 
 def _port_reduction(node: Node, rank: int) -> Port | None:
     spatial = list(range(1, rank - 1))
-    axes = spatial if node.op_type in _GLOBAL_POOLS else _moved(reduced_axes(node), rank)
+    axes = spatial if node.op_type in GLOBAL_POOLS else _moved(reduced_axes(node), rank)
     keeps = bool(node.attributes.get("keepdims", 1))
     if not axes or not (keeps or sorted(axes) == spatial):
         return None
     op_type, attributes = (
-        _GLOBAL_POOLS.get(node.op_type, node.op_type),
+        GLOBAL_POOLS.get(node.op_type, node.op_type),
         {"axes": axes, "keepdims": int(keeps)},
     )
     return Port(

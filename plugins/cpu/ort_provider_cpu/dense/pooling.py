@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from ort_bridge.graph import Node
+from ort_bridge.patterns.common import rank_of
 from ort_provider_cpu.dense.common import (
     is_float,
     permuted,
@@ -14,8 +15,10 @@ from ort_provider_cpu.dense.common import (
     to_channels_last,
 )
 from ort_provider_cpu.dense.window import placement_of
+from ort_provider_cpu.lowerings.reductions import reduce
 from ort_provider_cpu.plan import DOMAIN, Plan, lowering
 
+GLOBAL_POOLS = {"GlobalAveragePool": "ReduceMean", "GlobalMaxPool": "ReduceMax"}
 _MOST_TAPS = 1 << 12
 """A float32 sum of more could drift."""
 
@@ -47,3 +50,14 @@ def plain_pool(plan: Plan, node: Node, **_: Any) -> None:
 @lowering("Pool", domain=DOMAIN)
 def pool(plan: Plan, node: Node, **params: Any) -> None:
     plan.step("pool", node.inputs, node.outputs, **params)
+
+
+def _is_image(node: Node) -> bool:
+    return is_float(node.input(0)) and (rank_of(node.input(0)) or 0) > 2
+
+
+@lowering("GlobalAveragePool", where=_is_image)
+@lowering("GlobalMaxPool", where=_is_image)
+def global_pool(plan: Plan, node: Node) -> None:
+    reduction = Node(GLOBAL_POOLS[node.op_type], node.inputs, node.outputs)
+    reduce(plan, reduction, axes=range(2, rank_of(node.input(0)) or 0))
