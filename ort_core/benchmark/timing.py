@@ -19,6 +19,23 @@ _WARM_UP_CALLS = 3
 _LEAST_ROUNDS = 3
 
 
+def _distance(ours: Any, theirs: Any) -> float:
+    """Infinite if shapes, keys, NaNs or infinities differ. For strings, the share that differs."""
+    if isinstance(theirs, dict) and isinstance(ours, dict) and ours.keys() == theirs.keys():
+        return _distance(np.array([ours[key] for key in theirs]), np.array([*theirs.values()]))
+    if isinstance(theirs, list) and isinstance(ours, list) and len(ours) == len(theirs):
+        return max(map(_distance, ours, theirs), default=0.0)
+    if not isinstance(theirs, np.ndarray) or np.shape(ours) != theirs.shape:
+        return 0.0 if ours is theirs is None else math.inf
+    if theirs.dtype.kind in "OU":
+        return np.count_nonzero(ours != theirs) / max(theirs.size, 1)
+    ours, theirs = np.asarray(ours, np.float64), theirs.astype(np.float64)
+    unequal = (ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs))
+    distance = float(np.linalg.norm(ours[unequal] - theirs[unequal]))
+    size = float(np.linalg.norm(theirs[np.isfinite(theirs)])) or 1.0
+    return math.inf if math.isnan(distance) else distance / size
+
+
 @dataclass
 class Result:
     entrant: Entrant
@@ -44,18 +61,8 @@ class Result:
         return float(np.median(self._turn_seconds() / other._turn_seconds()))
 
     def difference(self, other: Result) -> float:
-        """The largest relative L2 distance between two outputs, among the floating-point ones."""
-        distances = [0.0]
-        for ours, theirs in zip(self.outputs, other.outputs, strict=True):
-            if isinstance(theirs, np.ndarray) and theirs.dtype.kind == "f":
-                if np.shape(ours) != theirs.shape:
-                    return math.inf
-                theirs = theirs.astype(np.float64)
-                equal = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
-                distance = float(np.linalg.norm(ours[~equal] - theirs[~equal]))
-                size = float(np.linalg.norm(theirs[np.isfinite(theirs)])) or 1.0
-                distances.append(math.inf if math.isnan(distance) else distance / size)
-        return max(distances)
+        """The largest relative L2 distance between an output and the other entrant's."""
+        return _distance(self.outputs, other.outputs)
 
     def _turn_seconds(self) -> np.ndarray[Any, Any]:
         # Equal calls allow a median, which ignores interruptions. Of unequal ones, each counts.

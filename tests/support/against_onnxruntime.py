@@ -4,6 +4,7 @@ import numpy as np
 from onnx import helper, numpy_helper
 
 import ort_core
+from tests.support.one_node import NUMPY
 
 ML = "ai.onnx.ml"
 MICROSOFT = "com.microsoft"
@@ -40,14 +41,13 @@ def node_model(op_type, inputs, outputs=1, *, domain, version=1, constants=(), *
     return helper.make_model(graph, opset_imports=opsets, ir_version=10), feeds
 
 
-def run_with(runtime, model, feeds, optimized=True):
+def run_with(runtime, model, feeds, optimized=True, provider="CPUExecutionProvider"):
     options = runtime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 3
     if not optimized:
         options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = runtime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-    return session.run(None, feeds)
+    return runtime.InferenceSession(model.SerializeToString(), options, [provider]).run(None, feeds)
 
 
 def run_node(*arguments, **keywords):
@@ -74,10 +74,10 @@ def assert_same(actual, expected, atol=1e-5, steps=0):
 
 
 def check_node(*arguments, atol=1e-5, steps=0, **keywords):
-    """With optimisation and without, since a provider may rewrite the node."""
+    """Both the NumPy kernel and whatever native steps the CPU provider prefers to it."""
     import onnxruntime
 
     model, feeds = node_model(*arguments, **keywords)
     expected = run_with(onnxruntime, model, feeds, optimized=False)
-    for optimized in (False, True):
-        assert_same(run_with(ort_core, model, feeds, optimized), expected, atol, steps)
+    for provider in (NUMPY, "cpu"):
+        assert_same(run_with(ort_core, model, feeds, provider=provider), expected, atol, steps)
