@@ -59,7 +59,8 @@ def sklearn_forest(model):
 def sklearn_tfidf(model):
     rng = np.random.default_rng(0)
     topics = ["Kernel thread cache vector tile", "flour Butter oven sugar dough"]
-    common = " the a of, with AND very good. new"
+    # No word has one letter: scikit-learn skips those, and skl2onnx's tokenizer does not.
+    common = " the an of, with AND very good. new"
     y = rng.integers(0, 2, 400)
     texts = [" ".join(rng.choice((topics[k] + common).split(), rng.integers(3, 15))) for k in y]
     vectorizer = TfidfVectorizer(ngram_range=(1, 2))
