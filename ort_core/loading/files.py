@@ -33,6 +33,8 @@ _FIELDS: dict[str, dict[int, str]] = {
     "attribute": {5: "tensor", 6: "graph"},
     "tensor": {9: "data"},
 }
+# Lists that have a field for each item, as a forest's attributes do: too many to walk in Python.
+_LISTS = {"attribute": (7, 8, 9), "tensor": (4, 5, 6, 7, 10, 11)}
 _DEEPEST = 3 * limits.BODY_DEPTH  # a body is three messages below its parent graph
 _IMPOSTORS = {
     b"version https://git-lfs": "a Git LFS pointer. Fetch the model itself with `git lfs pull`",
@@ -112,6 +114,8 @@ def _strip(stream: io.BufferedIOBase, end: int, message: str, lifted: Lifted, de
     kept = position = stream.tell()  # what lies between these two is yet to be copied
     while position < end:
         tag = _read_varint(stream)
+        if tag >> 3 in _LISTS.get(message, ()):
+            break
         wire_type = tag & 7
         if wire_type == _VARINT:
             _read_varint(stream)
