@@ -10,6 +10,9 @@ OptionValue: TypeAlias = str | int | float | bool
 
 KINDS: tuple[type, ...] = (str, int, float, bool)
 """In the order of `OrtbOptionKind`."""
+RUN_TIME_OPTIONS = b"ortb.run_time_options", 1
+"""The name and version of the provider's extension that lists the options which do not affect its
+artifacts: an array of `const char *` that ends with NULL."""
 _TRUTH = {"1": True, "true": True, "0": False, "false": False}
 
 
@@ -32,3 +35,5 @@ class Option:
     default: OptionValue
     help: str = ""
     choices: Sequence[OptionValue] = ()
+    affects_artifacts: bool = True
+    """False leaves it out of the cache's keys: a stream, a memory limit, where the cache lies."""

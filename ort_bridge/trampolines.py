@@ -11,7 +11,7 @@ from ort_bridge._c import address, decode, encode, fallible, ffi, host, infallib
 from ort_bridge.backend import Backend, Direction, Executable, Settings
 from ort_bridge.call import Call
 from ort_bridge.errors import Fail
-from ort_bridge.options import KINDS, Option, parse_option
+from ort_bridge.options import KINDS, RUN_TIME_OPTIONS, Option, parse_option
 from ort_bridge.unflatten import GraphReader
 from ort_bridge.values import read_values, write_values
 
@@ -37,6 +37,8 @@ class Table:
         self.options, self.backend = options, backend
         self._texts: list[Any] = []
         self._specs = ffi.new("OrtbOptionSpec[]", [self._spec(option) for option in options])
+        names = [self._text(option.name) for option in options if not option.affects_artifacts]
+        self.run_time_options = ffi.new("char *[]", [*names, ffi.NULL])
         self._table = table = ffi.new("OrtbProvider *")
         table.abi_major, table.abi_minor = host.abi_major, host.abi_minor
         table.abi_hash = host.abi_hashes[host.abi_minor]
@@ -197,3 +199,11 @@ def sdk_device_copy(
 @fallible(1)
 def sdk_device_synchronize(instance: Any, call: Any) -> None:
     _get(instance).backend.device.synchronize()
+
+
+def sdk_get_extension(context: Any, name: Any, version: int) -> Any:
+    known = (ffi.string(name), version) == RUN_TIME_OPTIONS
+    return _get(context).run_time_options if known else ffi.NULL
+
+
+ffi.def_extern()(sdk_get_extension)

@@ -70,11 +70,7 @@ def start_instance(
     values = table.parse_options(given)
     table.probe()
     instance = Instance(table, loaded.display_name, runtime, values, options._config, level)
-    # Where the cache lies and which stream is in use say nothing of what an artifact holds.
-    volatile = [instance.cache_directory, instance.stream or None, str(instance.stream or None)]
-    lasting = {
-        k: v for k, v in values.items() if v not in volatile and v != table.options[k].default
-    }
+    lasting = {k: v for k, v in values.items() if table.options[k].affects_artifacts}
     instance.cache = ArtifactCache(
         (table.name, table.version, sorted(lasting.items()), level, instance.cache_scope),
         instance.cache_directory,
