@@ -32,12 +32,11 @@ OrtbStatus product_shape(Step *step, const OrtbValue *a, int64_t depth, int64_t 
 
 /* Inputs: A and a residual. B is a packed constant. */
 STEP_PARAMS(PackedMatMul, const float *packed; const float *bias; int64_t depth; int64_t columns;
-            int32_t matrices_only; EPILOGUE_PARAMS);
+            EPILOGUE_PARAMS);
 
 static OrtbStatus run_packed_matmul(Step *step, const PackedMatMul *params) {
     const OrtbValue *a = step->in[0];
     int64_t shape[ORTB_MAX_RANK], depth = params->depth, columns = params->columns;
-    REQUIRE(!params->matrices_only || a->rank == 2, "A must be a matrix, not %s", SHAPE(a));
     TRY(product_shape(step, a, depth, columns, shape));
     Result result;
     TRY(result_begin(step, 1, params->late_residual, EPILOGUE_OF(params, params->bias), a->rank,
@@ -87,7 +86,7 @@ static OrtbStatus run_shared_matmul(Step *step, const SharedMatMul *params) {
 DEFINE_STEP(shared_matmul, "f", SharedMatMul, run_shared_matmul);
 
 /* Inputs: A, B and a residual. `transposed` swaps the last two axes of B. */
-STEP_PARAMS(MatMul, int32_t transposed; int32_t matrices_only; float scale; EPILOGUE_PARAMS);
+STEP_PARAMS(MatMul, int32_t transposed; float scale; EPILOGUE_PARAMS);
 
 typedef struct Batches {
     int rank;
@@ -106,9 +105,8 @@ static void select_matrices(const void *context, int64_t index, Gemm *gemm) {
 static OrtbStatus run_matmul(Step *step, const MatMul *params) {
     const OrtbValue *a = step->in[0], *b = step->in[1];
     bool transposed = params->transposed;
-    REQUIRE(params->matrices_only ? a->rank == 2 && b->rank == 2
-                                  : a->rank > 0 && b->rank > transposed,
-            "cannot multiply the shapes %s and %s", SHAPE(a), SHAPE(b));
+    REQUIRE(a->rank > 0 && b->rank > transposed, "cannot multiply the shapes %s and %s", SHAPE(a),
+            SHAPE(b));
     int a_batch = a->rank > 2 ? a->rank - 2 : 0, b_batch = b->rank > 2 ? b->rank - 2 : 0;
     int64_t rows = a->rank > 1 ? a->shape[a_batch] : 1, depth = a->shape[a->rank - 1];
     int64_t columns = b->rank > 1 ? b->shape[b_batch + !transposed] : 1;

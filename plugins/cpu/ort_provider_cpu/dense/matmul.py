@@ -29,23 +29,26 @@ def _as_product(node: Node) -> Node | None:
     if a is None or b is None or not all_float(node):
         return None
     epilogue, attributes = Epilogue(), node.attributes
+    if node.op_type == "Gemm" and (b.rank != 2 or (attributes.get("transA") and a.rank != 2)):
+        return None
     transposed = bool(attributes.get("transB"))
     alpha, beta = attributes.get("alpha", 1.0), attributes.get("beta", 1.0)
     if not 1e-15 < abs(alpha) < 1e15 or not abs(beta) < 1e15:
         return None
     if alpha != 1:
         epilogue = replace(epilogue, scale=np.array([alpha]))
+    if beta == 0:
+        c = None
     columns = _columns(b, transposed)
-    shift = per_column(c, Abilities(2, -1, columns)) if columns else None
+    shift = per_column(c, Abilities(a.rank or 1, -1, columns)) if columns else None
     if shift is not None:
         epilogue, c = replace(epilogue, shift=shift * beta), None
-    if c is not None and (beta != 1 or c.rank is None or c.rank > 2):
+    if c is not None and (beta != 1 or c.rank is None or c.rank > (a.rank or 1)):
         return None
     settings = {
         "epilogue": epilogue,
         "transposed_a": bool(attributes.get("transA")),
         "transposed": transposed,
-        "matrices_only": node.op_type == "Gemm",
     }
     return Node("Product", [a, b, c], node.outputs, settings, DOMAIN, name=node.name)
 
@@ -66,13 +69,12 @@ def product(
     epilogue: Epilogue,
     transposed_a: bool,
     transposed: bool,
-    matrices_only: bool,
 ) -> None:
     a, b, residual = required(node.input(0)), required(node.input(1)), node.input(2)
     if transposed_a:
         source, a = a, permuted(a, (1, 0))
         plan.step("transpose", [source], [a], perm=[1, 0])
-    params = {"matrices_only": matrices_only, **epilogue.params()}
+    params = epilogue.params()
     if _columns(b, transposed) is None:
         scale = 1.0 if epilogue.scale is None else epilogue.scale.item()
         plan.step(
@@ -123,7 +125,7 @@ def fuse_products(graph: Rewriter) -> None:
         if swap and perm and perm == (*range(len(perm) - 2), len(perm) - 1, len(perm) - 2):
             b, settings["transposed"] = required(swap.input(0)), not settings["transposed"]
         columns = _columns(b, settings["transposed"])
-        rank = 2 if settings["matrices_only"] else (a.rank or 1) if columns else 0
+        rank = (a.rank or 1) if columns else 0
         can = Abilities(rank, -1, columns or 1, shift=columns is not None)
         settings["epilogue"], residual, nodes = absorb(
             graph, node, can, settings["epilogue"], residual
@@ -142,7 +144,7 @@ def share_products(graph: Rewriter) -> None:
         weight = None if b is None else b.constant
         columns = _columns(required(b), settings["transposed"])
         is_plain = residual is None and settings["epilogue"].activation is Activation.NONE
-        if weight is not None and columns and is_plain and not settings["matrices_only"]:
+        if weight is not None and columns and is_plain:
             groups.setdefault((a, weight.size // columns), []).append((columns, node))
     for (a, _), members in groups.items():
         if len(members) > 1:

@@ -14,6 +14,17 @@ typedef struct Job {
     bool logarithm;
 } Job;
 
+/* The logarithm of the `sum` of some exponentials, the largest of which is 1. If it outweighs the
+ * others they are summed again without it, or a confident prediction's loss would round to 0. */
+static float log_total(float sum, const float *powers, int64_t count, int64_t stride) {
+    if (!(sum < 1.0625f))
+        return logf(sum);
+    double others = 0;
+    for (int64_t i = 0; i < count; i++)
+        others += powers[i * stride] < 1 ? powers[i * stride] : 0;
+    return log1pf((float)others);
+}
+
 static void softmax_rows(void *context, int64_t begin, int64_t end, int32_t worker) {
     (void)worker;
     const Job *job = context;
@@ -23,7 +34,7 @@ static void softmax_rows(void *context, int64_t begin, int64_t end, int32_t work
         float *y = job->y + row * length;
         float largest = row_largest(x, length), sum = row_exponentials(y, x, length, largest);
         if (job->logarithm)
-            row_rescale(y, x, length, largest, 1, -logf(sum));
+            row_rescale(y, x, length, largest, 1, -log_total(sum, y, length, 1));
         else
             row_rescale(y, y, length, 0, 1 / sum, 0);
     }
@@ -48,7 +59,9 @@ static void softmax_columns(void *context, int64_t begin, int64_t end, int32_t w
             lost = next - sum - term;
             sum = next;
         }
-        vec last = job->logarithm ? vec_log(sum) : 1 / sum;
+        vec last = 1 / sum;
+        for (int lane = 0; job->logarithm && lane < min_i64(left, LANES); lane++)
+            last[lane] = log_total(sum[lane], y + lane, job->length, inner);
         for (int64_t i = 0; i < size; i += inner)
             vec_store_upto(y + i,
                            job->logarithm ? vec_load_upto(x + i, left) - largest - last
