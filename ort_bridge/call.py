@@ -101,7 +101,7 @@ class Call:
         return array
 
     def constant_copied(self, value: Value) -> None:
-        """In `compile`: give up a constant that has been packed or uploaded, so that it is freed."""
+        """In `compile`: give up a constant that has been packed or uploaded, to free it."""
         value.constant = None
         if self._reader is not None and value in self._reader.constants:
             host.constant_copied(self.pointer, self._reader.pointer, self._reader.constants[value])

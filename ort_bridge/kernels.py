@@ -104,7 +104,7 @@ class Kernel:
         if "node" in self._keywords:
             keywords["node"] = node
         wants_call = "call" in self._keywords
-        function: Callable[..., Any]
+        function: Any
         if inspect.isclass(self.function):
             try:
                 function = self.function(**keywords, **({"call": call} if wants_call else {}))
@@ -160,7 +160,7 @@ class KernelRegistry:
         word on a node.
         """
         by_input = {} if types is None else types if isinstance(types, Mapping) else {0: types}
-        allowed = {index: frozenset(map(np.dtype, items)) for index, items in by_input.items()}
+        allowed = {at: frozenset(np.dtype(t) for t in items) for at, items in by_input.items()}
         domain = "" if domain == "ai.onnx" else domain
 
         def register(function: _Function) -> _Function:

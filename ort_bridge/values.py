@@ -7,7 +7,7 @@ dict, and an empty optional `None`.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -81,10 +81,9 @@ def _strings_to_abi(array: Array, call: Any) -> Ref:
 
 
 def _array_to_abi(array: Array, call: Any) -> Ref:
-    ref: Ref
     if array.dtype in PLAIN_CODES:
-        ref = marshal.borrow(array) if call == ffi.NULL else marshal.copy(address(call), array)
-        return ref
+        alone = call == ffi.NULL
+        return cast(Ref, marshal.borrow(array) if alone else marshal.copy(address(call), array))
     if array.dtype.kind in "OUST":
         return _strings_to_abi(array, call)
     if array.dtype not in dtypes.PACKED:
@@ -106,7 +105,7 @@ def _column(items: list[Any]) -> Array:
 def to_abi(item: Any, call: Any = ffi.NULL) -> Ref:
     """A host value for `item`.
 
-    Alone, this shares an array's memory. Given an `OrtbCall *`, it copies arrays into the session's.
+    Alone, this shares an array's memory. Given an `OrtbCall *`, it copies into the session's.
     """
     if isinstance(item, np.ndarray | np.generic):
         return _array_to_abi(np.asarray(item), call)

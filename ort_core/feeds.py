@@ -76,7 +76,7 @@ def conform(what: str, item: Any, declared: ValueType) -> Any:
 
 
 class _Input:
-    __slots__ = ("declared", "name", "plain_dtype", "passed_shape")
+    __slots__ = ("declared", "name", "passed_shape", "plain_dtype")
 
     def __init__(self, name: str, declared: ValueType) -> None:
         self.name, self.declared = name, declared

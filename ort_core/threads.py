@@ -65,7 +65,7 @@ def default_thread_count() -> int:
 
 
 def parse_affinities(text: str, thread_count: int) -> list[list[int]]:
-    """onnxruntime's syntax, such as "1,2;3-4", which counts processors from 1; these count from 0."""
+    """The text, such as "1,2;3-4", counts processors from 1; the result counts from 0."""
 
     def refuse(problem: str) -> InvalidArgument:
         return InvalidArgument(

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from ort_bridge.graph import Graph, Kind, Value
 from ort_bridge.host.instance import Compiled, DeviceId, Instance
 from ort_bridge.host.program import MoveStep, Program, RunStep
@@ -40,8 +38,8 @@ class ProgramBuilder:
 
     def _note_copy(self, value: Value, source: DeviceId | None, target: DeviceId | None) -> None:
         if source != target:
-            names = (str(memory or HOST) for memory in (source, target))
-            self.copies.append(Copy(value.name, *names, before=self._partition_count))
+            copy = Copy(value.name, str(source or HOST), str(target or HOST), self._partition_count)
+            self.copies.append(copy)
 
     def _slot_in(self, value: Value, target: Instance | None) -> int:
         places, memory = self._places[value], _memory(target)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from pathlib import Path
+from typing import Any
 
 from ort_bridge.abi import header as abi_header
 from ort_bridge.abi.reference import render
@@ -22,7 +23,7 @@ def derived_files(root: Path, freeze: bool = False) -> dict[Path, str]:
     items = abi_header.items(header)
     hashes = abi_header.hash_chain(items, major)
     locked = json.loads((root / LOCK).read_text())["versions"]
-    versions = {
+    versions: dict[str, dict[str, Any]] = {
         f"{major}.{minor}": {
             "frozen": freeze or locked.get(f"{major}.{minor}", {}).get("frozen", False),
             "hash": value,

@@ -29,6 +29,11 @@ class Usage(NamedTuple):
     cached_bytes: int
 
 
+def _row(row: Any) -> ProfileRow:
+    name, op_type, provider = map(decode, (row.name, row.op_type, row.provider))
+    return ProfileRow(name, op_type, provider, row.start, row.duration, row.thread)
+
+
 def not_null(pointer: Any) -> Any:
     if pointer == ffi.NULL:
         raise OutOfMemory("there is no memory left for a session")
@@ -87,11 +92,6 @@ class Runtime:
         count = ffi.new("int64_t *")
         rows = lib.ortb_profile_stop(self.pointer, count)
         try:
-            return [
-                ProfileRow(
-                    *map(decode, (r.name, r.op_type, r.provider)), r.start, r.duration, r.thread
-                )
-                for r in (rows[index] for index in range(count[0]))
-            ]
+            return [_row(rows[index]) for index in range(count[0])]
         finally:
             lib.ortb_profile_free(rows, count[0])

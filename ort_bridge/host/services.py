@@ -54,7 +54,7 @@ def serving(call: Any, job: Job) -> Iterator[None]:
 
 def _graph(call: Any, pointer: Any) -> Graph:
     job = _jobs.get(address(call))
-    graph = job and job.flat.find(pointer)
+    graph = job.flat.find(pointer) if job else None
     if graph is None:
         raise Fail("the host was handed a graph that it did not give to this call")
     return graph

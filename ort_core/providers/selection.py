@@ -97,7 +97,7 @@ def parse_requests(
                 parsed.setdefault(key, (provider, given))
             case _:
                 raise InvalidArgument(
-                    f"{request!r} is not a provider's name, or a pair of a name and a dict of options"
+                    f"{request!r} is not a provider's name, or a name and a dict of options"
                 )
     return list(parsed.values())
 
