@@ -1,0 +1,477 @@
+"""The pieces that random graphs are made of: what each pass and fusion looks for, or nearly.
+
+`b.usually(right, wrong...)` and `b.miss()` mark the places where a piece may stray.
+"""
+
+import math
+
+import ml_dtypes
+import numpy as np
+
+from tests.support.random_graphs.builder import code
+from tests.support.random_graphs.oracle import ERRORS, Body, require
+
+ANY = (0, 1, 2, 2, 3, 3, 4)
+END = 2**63 - 1
+CAST_TYPES = [
+    *map(np.dtype, "? i1 u1 i2 u2 i4 u4 i8 u8 f2 f4 f4 f8".split()),
+    np.dtype(ml_dtypes.bfloat16),
+]
+
+
+def axis_of(b, x):
+    require(x.rank)
+    return b.random.randrange(-x.rank, x.rank)
+
+
+def times(b, x, factor):
+    if b.chance():
+        return b.either_way("Mul", x, b.scalar(factor, x))
+    return b.either_way("Div", x, b.scalar(1 / factor, x))
+
+
+def plus(b, x, number):
+    return b.either_way("Add", x, b.scalar(number, x))
+
+
+def clip(b, x, low, high):
+    low, high = (b.usually(b.constant(n, x.dtype), None) for n in (low, high))
+    return b.op("Clip", x, low or (None if high else b.constant(1, x.dtype)), high)
+
+
+def transpose(b, x, perm=None):
+    require(x.rank)
+    perm = perm or b.random.sample(range(x.rank), x.rank)
+    if b.miss():
+        return b.op("Transpose", x, **b.pick({}, {"perm": list(range(x.rank))}))
+    return b.op("Transpose", x, perm=list(perm))
+
+
+def swap_last(b, x):
+    require(x.rank > 1)
+    return transpose(b, x, [*range(x.rank - 2), x.rank - 1, x.rank - 2])
+
+
+def gelu(b, x):
+    same = b.usually(x, b.op("Neg", x)) if b.miss() else x
+    if b.chance():
+        gate = b.op(b.usually("Erf", "Tanh"), times(b, same, math.sqrt(0.5)))
+    else:
+        if b.chance():
+            cube = b.op("Pow", x, b.constant(b.usually(3, 2), x.dtype))
+        else:
+            cube = b.either_way("Mul", b.op("Mul", x, same), x)
+        inner = b.either_way("Add", same, times(b, cube, 0.044715))
+        gate = b.op("Tanh", times(b, inner, math.sqrt(2 / math.pi)))
+    gate, place = plus(b, gate, 1), b.pick(0, 1, 2)
+    factors = [times(b, t, 0.5) if place == i else t for i, t in enumerate((x, gate))]
+    y = b.either_way("Mul", *factors)
+    return times(b, y, 0.5) if place == 2 else y
+
+
+def gated(b, x):
+    form = b.pick(0, 1, 2)
+    if form == 0:
+        gate = b.op("Sigmoid", times(b, x, b.pick(1.702, -1)) if b.chance() else x)
+    elif form == 1:
+        gate = b.op("HardSigmoid", x, alpha=b.pick(1 / 6, 0.2, -0.3), beta=b.pick(0.5, 0.25))
+    else:
+        gate = clip(b, plus(b, x, 3), b.usually(0, -1, 7), b.usually(6, 5))
+    y = b.either_way("Mul", b.operand(x, x.shape) if b.miss() else x, gate)
+    return times(b, y, 1 / 6) if form == 2 else y
+
+
+def activation(b, x):
+    return b.pick(
+        lambda: b.op("Relu", x),
+        lambda: b.op("Relu", x),
+        lambda: clip(b, x, b.pick(0, -1, 0.5), b.pick(6, 1, -0.5)),
+        lambda: b.op("LeakyRelu", x, alpha=b.pick(0.1, 2.0, -0.5, 0.0)),
+        lambda: b.op(
+            "PRelu", x, b.weights(b.pick((1,), x.shape[1:2] + (1,) * (x.rank - 2)), x.dtype)
+        ),
+        lambda: b.op(b.pick("Sigmoid", "Tanh", "HardSwish", "Softplus", "Erf"), x),
+        lambda: b.op("HardSigmoid", x, alpha=0.2, beta=0.5),
+        lambda: b.op("Gelu", x, approximate=b.pick("none", "tanh")),
+        lambda: gelu(b, x),
+        lambda: gated(b, x),
+    )()
+
+
+def activations(b):
+    x = b.source(*ANY)
+    return b.pick(gelu, gated, activation)(b, activation(b, x) if b.chance(0.3) else x)
+
+
+def elementwise(b, x=None):
+    x = x or b.source(*ANY, dtype=b.pick(*[b.dtype] * 6, np.dtype(np.int32), np.dtype(np.int64)))
+    made = [x]
+    for _ in range(b.pick(1, 2, 3, 5, 12)):
+        other = b.pick(*made) if b.chance(0.4) else b.operand(x)
+        x = b.pick(
+            lambda x, y: b.op(
+                b.pick("Add", "Sub", "Mul", "Max", "Min"), *b.random.sample([x, y], 2)
+            ),
+            lambda x, y: b.op(b.pick("Add", "Sub", "Mul", "Sum"), x, y),
+            lambda x, y: b.op("Div", x, plus(b, b.op("Abs", y), 1)),
+            lambda x, y: b.op(b.pick("Neg", "Abs", "Relu", "Tanh", "Floor"), x),
+            lambda x, y: b.op(b.pick("Sqrt", "Log", "Reciprocal"), plus(b, b.op("Abs", x), 0.5)),
+            lambda x, y: b.op("Pow", x, b.constant(b.pick(2, 3, 1, 0), x.dtype)),
+            lambda x, y: b.op("Exp", b.op("Neg", b.op("Abs", x))),
+            lambda x, y: b.op("Where", b.input(b.pick(x.shape, y.shape, ()), bool), x, y),
+            lambda x, y: b.op("Where", b.op(b.pick("Less", "Equal"), x, y), y, x),
+            lambda x, y: b.either_way(
+                b.pick("Mul", "Div", "Add", "Sub"), x, b.scalar(b.pick(0, 1), x)
+            ),
+        )(x, other)
+        made.append(x)
+    return x
+
+
+def batch_norm(b, x):
+    require(x.rank > 1)
+    variance = b.constant(abs(b.numbers(x.shape[1])) + 0.1, x.dtype)
+    vectors = [b.usually(b.weights, b.input)(x.shape[1:2], x.dtype) for _ in range(3)]
+    return b.op("BatchNormalization", x, *vectors, variance, epsilon=b.pick(1e-5, 0.1))
+
+
+def epilogue(b, y, channels):
+    """What may be folded into a product or convolution: `channels` is the shape of a bias."""
+    for _ in range(b.pick(0, 1, 1, 2, 3, 4)):
+        y = b.pick(
+            lambda y: b.either_way(b.pick("Add", "Add", "Mul", "Sub"), y, b.operand(y, channels)),
+            lambda y: b.either_way("Add", y, b.input(y.shape, y.dtype)),
+            lambda y: b.either_way("Add", y, b.pick(y, b.operand(y), *b.tensors[-6:])),
+            lambda y: times(b, y, b.pick(0.125, -3)),
+            lambda y: batch_norm(b, y),
+            lambda y: activation(b, y),
+            lambda y: activation(b, y),
+        )(y)
+    return y
+
+
+def product(b):
+    x = b.source(1, 2, 2, 3, 3, 4)
+    x = b.pick(swap_last, transpose)(b, x) if b.chance(0.3) else x
+    x = times(b, x, 0.5) if b.chance(0.1) else x
+    inner, columns = x.shape[-1], b.pick(1, 3, 4, 16, 33, x.shape[-1])
+    make = b.pick(b.weights, b.weights, b.input)
+    if x.rank == 2 and b.chance():
+        flip_a, flip_b = int(b.chance(0.2)), int(b.chance())
+        w = make((x.shape[1 - flip_a], columns)[:: -1 if flip_b else 1])
+        bias = b.pick((columns,), (1, columns), (x.shape[flip_a], 1), (), None)
+        factors = {"alpha": b.pick(1.0, 1.0, 0.5), "beta": b.pick(1.0, 1.0, -2.0)}
+        operands = [x, w] if bias is None else [x, w, b.usually(b.weights, b.input)(bias)]
+        y = b.op("Gemm", *operands, transA=flip_a, transB=flip_b, **factors)
+    else:
+        batch = b.pick((), (), (), x.shape[:-2], (1,), (2,))
+        if b.chance(0.25):
+            w = swap_last(b, make((*batch, columns, inner)))
+        else:
+            w = make(b.usually((*batch, inner, columns), (inner,)))
+        y = b.either_way("MatMul", x, w)
+        if b.chance(0.2):  # projections of one input may be merged
+            b.outputs.append(epilogue(b, b.op("MatMul", x, make(w.shape)), y.shape[-1:]))
+    return epilogue(b, y, y.shape[-1:])
+
+
+def padding(b, x):
+    margins = [b.usually(0, 1) for _ in range(2)] + [b.pick(0, 1) for _ in x.shape[2:]]
+    pads = b.ints(*margins, *b.usually(margins, [0] * x.rank))
+    if b.miss():
+        return b.op("Pad", x, pads, mode=b.pick("reflect", "edge"))
+    return b.op("Pad", x, pads, b.constant(b.usually(0, 1), x.dtype))
+
+
+def window(b, rank):
+    kernel = b.usually([b.pick(1, 3, 3, 2)] * rank, [b.pick(1, 2, 3, 5) for _ in range(rank)])
+    pads = b.pick([k // 2 for k in kernel] * 2, [b.random.randrange(k) for k in kernel * 2])
+    return kernel, {"strides": [b.pick(1, 1, 1, 2)] * rank, "pads": pads}
+
+
+def convolve(b, x):
+    channels, rank = x.shape[1], x.rank - 2
+    kernel, attributes = window(b, rank)
+    maps = b.pick(1, 3, 8, 16, 32, channels, channels)
+    if b.chance(0.1):
+        op_type, shape = "ConvTranspose", (channels, maps, *kernel)
+    else:
+        group = b.pick(1, 1, 1, channels, 2 - channels % 2)
+        maps = maps if group == 1 else b.pick(channels, channels, 2 * channels)
+        attributes |= {"group": group, "dilations": [b.usually(1, 2)] * rank}
+        op_type, shape = "Conv", (maps, channels // group, *kernel)
+    operands = [b.usually(b.weights, b.input)(size) for size in [shape, (maps,)][: b.pick(1, 2)]]
+    return epilogue(b, b.op(op_type, x, *operands, **attributes), (maps, *[1] * rank))
+
+
+def pool(b, x):
+    kernel, attributes = window(b, x.rank - 2)
+    if b.chance():
+        return b.op("MaxPool", x, kernel_shape=kernel, **attributes)
+    return b.op("AveragePool", x, kernel_shape=kernel, count_include_pad=b.pick(0, 1), **attributes)
+
+
+def excite(b, x):
+    return b.either_way("Mul", x, b.op("Sigmoid", convolve(b, b.op("GlobalAveragePool", x))))
+
+
+def upsample(b, x):
+    scales = b.constant([1, b.usually(1, 2), *(b.pick(1, 2, 2) for _ in x.shape[2:])], np.float32)
+    modes = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    return b.op("Resize", x, b.constant([], np.float32), scales, **modes)
+
+
+def instance_norm(b, x):
+    vectors = [b.weights(x.shape[1:2]) for _ in range(2)]
+    return b.op("InstanceNormalization", x, *vectors, epsilon=1e-3)
+
+
+def images(b):
+    """Convolutions, with what may stand between them in another layout."""
+    x = b.source(3, 4, 4)
+    if b.chance(0.6):
+        spatial = b.pick((7,), (6, 6), (4, 4), (9, 12), (1, 1), (3, 4, 3))
+        x = b.input((b.pick(1, 1, 2), b.pick(1, 3, 4, 16, 32), *spatial))
+    between = [padding, pool, pool, excite, upsample, instance_norm, batch_norm, movement, reduce]
+    for _ in range(b.pick(1, 2, 3)):
+        x = b.pick(*between, elementwise)(b, x) if b.chance(0.4) else x
+        require(x.rank > 2 and x.array.size)
+        x = b.pick(convolve, convolve, convolve, pool)(b, x)
+    return b.pick(*between)(b, x) if b.chance() else x
+
+
+def reduce(b, x=None):
+    x = x or b.source(1, 2, 3, 4)
+    if b.chance(0.25):
+        return b.op("Softmax", x, axis=axis_of(b, x))
+    axes = {axis_of(b, x) % x.rank for _ in range(2)}
+    operands = [x] if b.chance(0.1) else [x, b.ints(*(a - b.pick(0, x.rank) for a in sorted(axes)))]
+    return b.op(b.pick("ReduceMean", "ReduceSum", "ReduceMax"), *operands, keepdims=b.pick(0, 1))
+
+
+def normalization(b):
+    x = b.source(1, 2, 3, 4) if b.chance() else b.input([b.pick(3, 4)] * b.pick(1, 2, 3))
+    x = b.either_way("Add", x, b.operand(x, x.shape)) if b.chance(0.3) else x
+    count = min(b.pick(1, 1, 1, 2), x.rank)
+    shape = x.shape[-count:]
+    if b.chance(0.2):
+        vectors = [b.operand(x, shape) for _ in range(b.pick(1, 2))]
+        return b.op("LayerNormalization", x, *vectors, axis=-count, epsilon=1e-5)
+    axes = [axis + b.pick(0, x.rank) for axis in range(-count, 0)]
+
+    def mean(t):
+        return b.op("ReduceMean", t, b.ints(*b.usually(axes, [0])), keepdims=b.usually(1, 0))
+
+    d = b.either_way("Sub", x, mean(x)) if b.chance(0.75) else x
+    if b.chance():
+        square = b.op("Pow", d, b.constant(b.usually(2, 4), x.dtype))
+    else:
+        square = b.op("Mul", d, b.usually(d, x))
+    root = b.op("Sqrt", plus(b, mean(square), b.pick(1e-5, 1e-12, 0.5)))
+    numerator = b.usually(d, x)
+    y = b.pick(
+        lambda: b.either_way("Div", numerator, root),
+        lambda: b.either_way("Mul", numerator, b.op("Reciprocal", root)),
+        lambda: b.either_way("Mul", numerator, b.op("Div", b.scalar(1, root), root)),
+    )()
+    for op_type in b.usually(("Mul", "Add"), ("Add", "Mul"), ("Div", "Sub")):
+        y = b.either_way(op_type, y, b.usually(b.operand(y, shape), y, x)) if b.chance(0.8) else y
+    return y
+
+
+def attention(b):
+    batch, heads = b.pick(1, 2, 3), b.pick(1, 2, 4)
+    queries, keys, width = b.pick(1, 4, 5, 17), b.pick(1, 4, 8, 17), b.pick(4, 8, 16)
+    leading = b.pick((batch, heads), (batch, heads), (batch,), ())
+
+    def operand(length, flip=False):
+        front = b.usually(leading, (1,) * len(leading), leading[:-1] + (1,), leading[1:])
+        if len(front) == 2 and b.chance():
+            t = b.input((front[0], length, front[1] * width))
+            t = b.op("MatMul", t, b.weights(t.shape[-1:] * 2)) if b.chance(0.2) else t
+            t = b.op("Reshape", t, b.ints(0, 0, front[1], width))
+            if flip and b.chance():
+                return transpose(b, t, [0, 2, 3, 1])
+            t = transpose(b, t, [0, 2, 1, 3])
+        else:
+            t = b.input((*front, length, width))
+        if length == keys and b.chance(0.15):  # a cache
+            past = b.input((*t.shape[:-2], b.pick(0, 3), t.shape[-1]))
+            t = b.op("Concat", past, t, axis=-2)
+            t = b.op("Slice", t, b.ints(-length), b.ints(END), b.ints(-2), b.ints(1))
+        if flip and t.rank == 4 and b.chance(0.3):
+            flat = swap_last(b, b.op("Reshape", t, b.ints(-1, *t.shape[-2:])))
+            return b.op(
+                "Reshape", flat, b.ints(*b.usually(t.shape[:2], t.shape[1::-1]), width, length)
+            )
+        return swap_last(b, t) if flip else t
+
+    q, k = (
+        times(b, t, 0.5) if b.chance(0.3) else t for t in (operand(queries), operand(keys, True))
+    )
+    scores = b.op("MatMul", q, k)
+    scores = times(b, scores, b.usually(0.25, -0.25)) if b.chance(0.7) else scores
+    masks = [scores.shape, scores.shape[-2:], (keys,), (*leading[:1], *[1] * len(leading), keys)]
+    fill = b.pick(-np.inf, -1e4, -1e4, 0.5)
+    for form in b.pick("", "a", "a", "w", "wa", "aw"):
+        shape = b.usually(b.pick(*masks), (queries, 1), (2, *scores.shape), ())
+        kept = b.input(shape, bool)
+        if form == "w":
+            choices = [scores, b.constant(fill, b.dtype)][:: b.pick(1, -1)]
+            scores = b.op("Where", kept, *choices)
+        else:
+            mask = b.op("Where", kept, b.constant(0, b.dtype), b.constant(fill, b.dtype))
+            scores = b.either_way("Add", scores, b.pick(mask, b.input(shape)))
+    weights = b.op("Softmax", scores, axis=b.usually(b.pick(-1, scores.rank - 1), -2, 1))
+    if b.chance(0.3):
+        weights = b.op("Where", b.op("IsNaN", weights), b.scalar(0, weights), weights)
+    y = b.either_way("MatMul", weights, operand(keys))
+    if y.rank == 4 and b.chance(0.7):
+        return b.op("Reshape", transpose(b, y, [0, 2, 1, 3]), b.ints(0, 0, -1))
+    return transpose(b, y) if b.chance(0.2) else y
+
+
+def quantised(b):
+    x = b.input(b.shape(2, 3), np.float32)
+    columns, dtype = b.pick(1, 4, 19, x.shape[-2]), b.pick(np.int8, np.uint8)
+    w = b.usually(b.weights, b.input)((x.shape[-1], columns), dtype)
+    each = b.pick((), (columns,))
+    scale = b.constant(0.01 + abs(b.numbers(each, np.float32)) / 50)
+    zero = b.weights(each, dtype) if b.chance() else b.constant(np.zeros(each, dtype))
+    if b.chance(0.3):
+        steps = b.constant(0.03125, np.float32), b.weights((), b.pick(np.int8, np.uint8))
+        x = b.op("QuantizeLinear", x, *steps)
+        x = b.op("DequantizeLinear", x, b.usually(steps[0], b.constant(0.1, np.float32)), steps[1])
+        require(b.opset >= 13 or not each)
+        y = b.op("MatMul", x, b.op("DequantizeLinear", w, scale, zero))
+    else:
+        q, x_scale, x_zero = b.op("DynamicQuantizeLinear", x, outputs=3)
+        y = b.op("MatMulInteger", q, w, b.usually(x_zero, b.weights((), np.uint8)), zero)
+        y = b.op("Cast", y, to=code(np.float32))
+        scale = b.operand(y) if b.miss() else scale
+        y = b.either_way("Mul", y, b.either_way("Mul", b.usually(x_scale, scale), scale))
+    return epilogue(b, y, (columns,))
+
+
+def casts(b):
+    x = b.source(*ANY, dtype=b.pick(b.dtype, *CAST_TYPES[:-1]))
+    for _ in range(b.pick(2, 2, 3, 4)):
+        x = b.op("Cast", x, to=code(b.pick(*CAST_TYPES[: None if b.opset >= 13 else -1])))
+    return b.op("Cast", x, to=code(b.dtype)) if b.chance(0.3) else x
+
+
+def movement(b, x=None):
+    """Operators that move data, many of them close to doing nothing."""
+    x = x or b.source(1, 2, 3, 4)
+    axis = axis_of(b, x)
+    size, step = x.shape[axis], b.pick(1, 1, 2, -1)
+    bounds = (b.pick(0, 0, 1, -2), b.pick(END, size, -1)) if step > 0 else (-1, b.pick(-END, 0))
+    order = b.random.sample(x.shape, x.rank)
+    return b.pick(
+        lambda: transpose(b, transpose(b, x)) if b.chance() else transpose(b, x),
+        lambda: b.op("Slice", x, *(b.ints(n) for n in (*bounds, axis, step))),
+        lambda: b.op(
+            "Concat", *[x, b.op("Neg", x), b.input(x.shape)][: b.pick(1, 2, 3)], axis=axis
+        ),
+        lambda: b.pick(
+            *b.op("Split", x, b.ints(size // 2, size - size // 2), axis=axis, outputs=2)
+        ),
+        lambda: b.op("Reshape", x, b.ints(*b.pick(x.shape, order, [0, -1], [-1, x.shape[-1]]))),
+        lambda: b.op("Flatten", x, axis=axis),
+        lambda: b.op("Squeeze", b.op("Unsqueeze", x, b.ints(axis)), *b.pick([], [b.ints(axis)])),
+        lambda: b.op("Expand", x, b.ints(*b.pick(x.shape, [1], [1, *x.shape], [2, *x.shape]))),
+        lambda: b.op("Gather", x, b.constant(b.pick(0, -1, [0], [size - 1, 0])), axis=axis),
+        lambda: b.op("Pad", x, b.ints(*(b.usually(0, 1) for _ in x.shape * 2))),
+        lambda: b.op(b.pick("Identity", "Dropout"), x),
+    )()
+
+
+def shape_arithmetic(b):
+    x = b.source(2, 3, 4)
+    like = b.usually(x, b.input(x.shape), b.op("Transpose", x)) if b.chance() else x
+
+    def size(axis):
+        shape = b.op("Shape", like)
+        if b.chance(0.2):
+            shape = b.op("Cast", b.op("Cast", shape, to=code(np.int32)), to=code(np.int64))
+        if b.chance():
+            return b.op("Unsqueeze", b.op("Gather", shape, b.constant(axis), axis=0), b.ints(0))
+        if b.opset >= 15 and b.chance():
+            return b.op("Shape", like, start=axis, end=axis + 1)
+        return b.op("Slice", shape, b.ints(axis), b.ints(axis + 1), b.ints(0), b.ints(1))
+
+    sizes = [size(axis) if b.chance(0.8) else b.ints(n) for axis, n in enumerate(like.shape)]
+    form = b.pick("reshape", "reshape", "expand", "range", "slice", "number")
+    if form == "reshape":
+        if b.chance():
+            at = b.random.randrange(len(sizes) - 1)
+            sizes[at : at + 2] = [b.op("Mul", *sizes[at : at + 2])]
+        if b.chance(0.3):
+            sizes[-1:] = [b.op("Div", sizes[-1], b.ints(2)), b.ints(2)]
+        if b.chance(0.3):
+            sizes[b.random.randrange(len(sizes))] = b.ints(b.usually(-1, 0))
+        target = b.op("Concat", *b.pick(sizes, sizes, sizes[::-1]), axis=0)
+        target = b.op("Reshape", target, b.ints(-1)) if b.chance(0.2) else target
+        y = b.op("Reshape", x, target, **({"allowzero": b.pick(0, 1)} if b.opset >= 14 else {}))
+    elif form == "expand":
+        target = b.op("Concat", b.ints(b.pick(-1, 2)), *sizes, axis=0)
+        ones = b.op("ConstantOfShape", b.op("Shape", target), value=np.ones(1, np.int64))
+        target = b.op("Where", b.op("Equal", target, b.op("Neg", ones)), ones, target)
+        y = b.op("Expand", b.operand(x), target)
+    else:
+        n = b.op(b.pick("Add", "Sub", "Mul", "Div"), b.pick(*sizes), b.pick(*sizes, b.ints(2)))
+        n = b.op("Div", b.op("Sub", n, b.ints(3)), b.ints(2)) if b.chance(0.3) else n
+        if form == "slice":
+            y = b.op("Slice", x, b.ints(0), b.pick(n, sizes[0]), b.ints(0), b.ints(1))
+        elif form == "range":
+            y = b.op(
+                "Range", b.constant(b.pick(0, 1)), b.op("Squeeze", n), b.constant(b.pick(1, 2))
+            )
+        else:
+            y = b.op(b.pick("Equal", "Add"), n, b.pick(*sizes, b.ints(0)))
+    b.outputs.append(b.op("Shape", y))
+    return y
+
+
+def duplicates(b):
+    x = b.source(1, 2, 3)
+    y, alpha = b.operand(x), b.pick(0.1, 0.2)
+    first = b.op("LeakyRelu", b.op("Sub", x, y), alpha=alpha)
+    again = b.constant(y.array) if y.name in b.constants else y
+    second = b.op("LeakyRelu", b.either_way("Sub", x, again), alpha=b.usually(alpha, 0.3))
+    return b.op("Concat", first, second, axis=0)
+
+
+def _inside(b, x):
+    return b.op("Identity", b.pick(elementwise, activation, movement, reduce, branch)(b, x))
+
+
+def branch(b, x=None):
+    x = x or b.source(1, 2, 3)
+    length = b.op("Gather", b.op("Shape", x), b.constant(0), axis=0)
+    same = b.op("Equal", length, b.constant(b.pick(1, 2, x.shape[0]))) if x.rank else None
+    condition = b.pick(b.input((), bool), b.constant(b.chance()), same, same)
+    bodies, error = {}, 0.0
+    for name in ("then_branch", "else_branch"):
+        with b.body() as steps:
+            y = _inside(b, x)
+        bodies[name], error = Body([], steps, [y.name]), max(error, y.error)
+    return b.control("If", [condition], error, **bodies)
+
+
+def loop(b):
+    x = b.source(1, 2, 3)
+    error = max(x.error, ERRORS[x.dtype])
+    with b.body() as steps:
+        inputs = [b.parameter(0), b.parameter(True), b.parameter(x.array, error)]
+        y = _inside(b, inputs[2])
+        y = b.op("Add", y, x) if b.chance(0.3) else y
+        outputs = [b.op("Identity", inputs[1]).name, y.name]
+    body = Body([tensor.name for tensor in inputs], steps, outputs)
+    return b.control("Loop", [b.constant(b.pick(0, 1, 2, 3)), None, x], error, body=body)
+
+
+PATTERNS = [
+    *[activations, attention, elementwise, images, normalization, product, shape_arithmetic] * 2,
+    *[branch, casts, duplicates, images, loop, movement, quantised, reduce],
+]
