@@ -6,7 +6,7 @@ import importlib
 import pkgutil
 from collections import Counter
 
-from ort_bridge import Backend, Call, Executable, Graph, LogLevel, Node, Settings, Verdict
+from ort_bridge import Backend, Call, Executable, Graph, LogLevel, Node, Settings, Value, Verdict
 from ort_bridge.errors import InvalidGraph, Unsupported
 from ort_bridge.kernels import blame
 from ort_provider_cpu.isa import choose_isa
@@ -44,18 +44,14 @@ class CpuBackend(Backend):
         return True
 
     def compile(self, call: Call, graph: Graph) -> Executable:
-        weights = {
-            value
-            for node in graph.nodes
-            for value in node.inputs
-            if value and value.constant is not None and value.constant.nbytes > _WORTH_FREEING_BYTES
-        }
+        weights = _weights(graph)
         covered: dict[Node, list[Node]] = {}
         if self._target.optimization_level > 0 and len(graph.nodes) > 1:
             rewriter = Rewriter(graph, self._target)
             for _, fuse in sorted(passes, key=lambda item: item[0]):
                 fuse(rewriter)
             graph.nodes, covered = rewriter.nodes(), rewriter.covered
+            weights |= _weights(graph)
 
         # Each weight goes as soon as it is packed, so that two copies of a model never coexist.
         uses = Counter(graph.outputs)
@@ -72,6 +68,15 @@ class CpuBackend(Backend):
                     if not uses[value] and value not in plan.constants:
                         call.constant_copied(value)
         return plan.finish(graph.inputs, graph.outputs)
+
+
+def _weights(graph: Graph) -> set[Value]:
+    return {
+        value
+        for node in graph.nodes
+        for value in node.inputs
+        if value and value.constant is not None and value.constant.nbytes > _WORTH_FREEING_BYTES
+    }
 
 
 def _lower(plan: Plan, node: Node) -> None:

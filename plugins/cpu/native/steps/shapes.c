@@ -43,8 +43,8 @@ static OrtbStatus run_reshape(Step *step, const Reshape *params) {
     int rank = (int)wanted->count, inferred = -1;
     bool fits = true;
     for (int axis = 0; axis < rank; axis++) {
-        if (shape[axis] == 0 && !params->allow_zero)
-            shape[axis] = axis < x->rank ? x->shape[axis] : -2;
+        if (shape[axis] == 0 && !params->allow_zero && axis < x->rank)
+            shape[axis] = x->shape[axis];
         if (shape[axis] == -1 && inferred < 0)
             inferred = axis;
         else

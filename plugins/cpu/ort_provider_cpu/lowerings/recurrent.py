@@ -15,6 +15,7 @@ from ort_provider_cpu.operators.common import check_shape
 from ort_provider_cpu.plan import Plan, lowering
 
 _GATES = {"GRU": 3, "LSTM": 4}
+_TYPES = dict.fromkeys(range(4), (np.float32,))
 _ACTIVATIONS = {"GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
 
 
@@ -40,8 +41,8 @@ def _pack(plan: Plan, matrices: Array) -> Array:
     return plan.evaluate("concat", packed)[0]
 
 
-@lowering("GRU", since=7, types=dict.fromkeys(range(4), [np.float32]), where=_is_native)
-@lowering("LSTM", since=7, types=dict.fromkeys(range(4), [np.float32]), where=_is_native)
+@lowering("GRU", since=7, types=_TYPES, where=_is_native)
+@lowering("LSTM", since=7, types=_TYPES, where=_is_native)
 def recurrent(
     plan: Plan,
     node: Node,

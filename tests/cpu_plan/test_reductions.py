@@ -1,0 +1,84 @@
+"""Reductions, searches and running sums."""
+
+import numpy as np
+import pytest
+
+from tests.support.native_steps import Operator, each_isa, ints, random_shape, sample
+
+F32 = np.float32
+KINDS = ["Sum", "Mean", "LogSum", "L1", "SumSquare", "L2", "Max", "Min", "Prod"]
+
+
+@each_isa
+@pytest.mark.parametrize("kind", KINDS)
+def test_reductions_over_any_axes_match_float64(isa, kind):
+    rng = np.random.default_rng(0)
+    operators = [
+        Operator(f"Reduce{kind}", isa=isa, keepdims=flag, noop_with_empty_axes=flag)
+        for flag in (0, 1)
+    ]
+    for shape in [random_shape(rng) for _ in range(40)] + [(3, 1100), (70, 101), (9, 40, 300)] * 3:
+        x = np.exp(sample(rng, shape) / 8) * F32(1 if kind == "LogSum" else rng.choice([-1, 1]))
+        axes = rng.permutation(len(shape))[: rng.integers(len(shape) + 1)] - len(shape)
+        rng.choice(operators).check(x, axes, tolerance=1e-6)
+    operators[0].refuses(sample(rng, (2, 2)), ints(2), match="axis 2")
+
+
+@pytest.mark.parametrize("kind", ["Sum", "Max", "Min", "Prod"])
+def test_integer_reductions(kind):
+    rng, operator = np.random.default_rng(1), Operator(f"Reduce{kind}")
+    for _ in range(60):
+        x = sample(rng, random_shape(rng), rng.choice(["i4", "i8"]))
+        operator.check(x, rng.permutation(x.ndim)[: rng.integers(x.ndim + 1)])
+
+
+@each_isa
+def test_long_sums_do_not_drift_and_partial_sums_do_not_overflow(isa):
+    total = Operator("ReduceSum", isa=isa)
+    for axis, shape in enumerate([(50_000, 40), (1, 2_000_000)]):
+        total.check(np.full(shape, 0.1, F32), ints(axis), tolerance=1e-6)
+    for kind, size in [("Mean", 3e38), ("L2", 1e25), ("L2", 1e-25)]:
+        for axis in (0, 1):
+            operator = Operator(f"Reduce{kind}", isa=isa)
+            operator.check(np.full((64, 64), size, F32), ints(axis), tolerance=1e-6, floor=0)
+
+
+@each_isa
+@pytest.mark.parametrize("kind", ["Max", "Min", "Sum"])
+def test_a_nan_anywhere_is_kept(isa, kind):
+    x = np.where(np.eye(300, dtype=bool), F32(np.nan), F32(42))
+    for axis in (0, 1):
+        assert np.isnan(Operator(f"Reduce{kind}", isa=isa).run(x, ints(axis))[0]).all()
+
+
+def with_ties(rng):
+    x = sample(rng, random_shape(rng), "i8") // 30
+    if rng.random() < 0.5:
+        return np.asarray(x).astype(rng.choice(["i4", "i8"]))
+    return np.asarray(np.where(x == 3, np.nan, x * rng.choice([-1.0, 1.0], x.shape)), F32)
+
+
+@pytest.mark.parametrize("axis", [0, -1])
+@pytest.mark.parametrize("flag", [0, 1])
+def test_searches_break_ties_and_place_nan_as_numpy_does(axis, flag):
+    rng = np.random.default_rng(2)
+    searches = [
+        Operator(name, axis=axis, select_last_index=flag, keepdims=flag)
+        for name in ("ArgMax", "ArgMin")
+    ]
+    top = Operator("TopK", axis=axis, largest=flag, outputs=2)
+    for x in [with_ties(rng) for _ in range(100)] + [sample(rng, (200, 300))]:
+        for operator in searches:
+            operator.check(x)
+        top.check(x, ints(rng.choice([-1, 0, 1, 2, 3, 9])))
+    assert top.accepted > 10
+    assert top.refused > 10
+
+
+@pytest.mark.parametrize("exclusive", [0, 1])
+@pytest.mark.parametrize("reverse", [0, 1])
+def test_running_sums(exclusive, reverse):
+    rng = np.random.default_rng(3)
+    operator = Operator("CumSum", exclusive=exclusive, reverse=reverse)
+    for shape in [random_shape(rng) for _ in range(50)] + [(3, 5, 150)] * 4:
+        operator.check(sample(rng, shape, rng.choice(["f4", "i4", "i8"])), rng.integers(-2, 3))

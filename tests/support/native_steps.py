@@ -1,0 +1,146 @@
+"""Compares the CPU provider's native steps with its NumPy kernels, which share no code with them."""
+
+import contextlib
+from unittest import mock
+
+import numpy as np
+import pytest
+from onnx import helper, numpy_helper
+
+import ort_core
+from ort_bridge import Node, Value, ValueType
+from ort_core.errors import InvalidArgument, OutOfMemory
+from ort_provider_cpu import isa
+from ort_provider_cpu.operators import registry
+from ort_provider_cpu.plan import Plan
+from ort_provider_cpu.plan.library import library
+
+
+ISAS = [name for number, name in enumerate(isa.NAMES) if library().cpu_isa_available(number)]
+each_isa = pytest.mark.parametrize("isa", ISAS)
+
+
+@contextlib.contextmanager
+def python_steps():
+    """Lists the operators that sessions made meanwhile leave to NumPy."""
+    found, original = [], Plan.python_step
+
+    def record(plan, *arguments):
+        found.extend(node.op_type for node in plan.nodes)
+        original(plan, *arguments)
+
+    with mock.patch.object(Plan, "python_step", record):
+        yield found
+
+
+def open_session(model, isa="auto", level=99, threads=2, **settings):
+    options = ort_core.SessionOptions()
+    options.graph_optimization_level = ort_core.GraphOptimizationLevel(level)
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    for name, value in settings.items():
+        setattr(options, name, value)
+    return ort_core.InferenceSession(model, options, providers=[("cpu", {"isa": isa})])
+
+
+def native_session(model, **settings):
+    with python_steps() as found:
+        session = open_session(model, **settings)
+    assert not found, f"{found} ran in NumPy"
+    return session
+
+
+def sample(rng, shape, dtype=np.float32):
+    if np.dtype(dtype) == bool:
+        return np.asarray(rng.random(shape) < 0.5)
+    if np.dtype(dtype).kind in "iu":
+        return np.asarray(rng.integers(-100, 100, shape)).astype(dtype)
+    return np.asarray(rng.standard_normal(shape)).astype(dtype)
+
+
+def random_shape(rng, ranks=(0, 1, 2, 3, 4), sizes=(0, 1, 1, 2, 2, 3, 3, 5, 9, 17)):
+    return tuple(int(size) for size in rng.choice(sizes, rng.choice(ranks)))
+
+
+def ints(*items):
+    return np.array(items, np.int64)
+
+
+def assert_same(actual, expected, tolerance=0, floor=1):
+    """Within `tolerance` of the larger of the expected value and `floor`."""
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    if tolerance:
+        np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance * floor)
+    elif actual.dtype.kind == "V":
+        np.testing.assert_array_equal(actual.astype(np.float32), expected.astype(np.float32))
+    else:
+        np.testing.assert_array_equal(actual, expected)
+
+
+class Operator:
+    """One node whose inputs have no declared shape, so that one session serves every case."""
+
+    def __init__(self, op_type, *, opset=21, outputs=1, isa="auto", constant=(), **attributes):
+        self.op_type, self.opset, self.outputs, self.isa = op_type, opset, outputs, isa
+        self.attributes, self.constant = attributes, constant
+        self.accepted = self.refused = 0
+        self._sessions = {}
+
+    def _open(self, names, inputs):
+        given = [(name, x) for name, x in zip(names, inputs, strict=True) if name]
+        fixed = [names[index] for index in self.constant if index < len(names)]
+        outputs = [f"y{index}" for index in range(self.outputs)]
+        attributes = {
+            name: numpy_helper.from_array(item) if isinstance(item, np.ndarray) else item
+            for name, item in self.attributes.items()
+        }
+        graph = helper.make_graph(
+            [helper.make_node(self.op_type, names, outputs, "tested", **attributes)],
+            "one",
+            [
+                helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), None)
+                for name, x in given
+                if name not in fixed
+            ],
+            [helper.make_empty_tensor_value_info(name) for name in outputs],
+            [numpy_helper.from_array(x, name) for name, x in given if name in fixed],
+        )
+        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)])
+        return native_session(model, isa=self.isa)
+
+    def run(self, *inputs):
+        names = ["" if x is None else f"x{index}" for index, x in enumerate(inputs)]
+        key = tuple(None if x is None else x.dtype.name for x in inputs)
+        if self.constant or key not in self._sessions:
+            self._sessions[key] = self._open(names, inputs)
+        fed = [i for i, x in enumerate(inputs) if x is not None and i not in self.constant]
+        return self._sessions[key].run(None, {names[i]: inputs[i] for i in fed})
+
+    def expected(self, *inputs):
+        values = [None if x is None else Value("", ValueType.tensor(x.dtype)) for x in inputs]
+        outputs = [Value("") for _ in range(self.outputs)]
+        node = Node(self.op_type, values, outputs, self.attributes, opset=self.opset)
+        return registry.find(node).bind(node, None)(None, inputs)
+
+    def check(self, *inputs, tolerance=0, floor=1):
+        """Both give the same outputs, or both refuse. With a tolerance, NumPy works in float64."""
+        inputs = [None if x is None else np.asarray(x) for x in inputs]
+        try:
+            expected = self.expected(*inputs)
+        except (InvalidArgument, OutOfMemory):
+            self.refuses(*inputs)
+            return
+        if tolerance:
+            wide = [x.astype(float) if x is not None and x.dtype == "f4" else x for x in inputs]
+            with np.errstate(over="ignore"):
+                precise = zip(self.expected(*wide), expected, strict=True)
+                expected = [y.astype(like.dtype) for y, like in precise]
+        for actual, wanted in zip(self.run(*inputs), expected, strict=True):
+            assert_same(actual, wanted, tolerance, floor)
+        self.accepted += 1
+
+    def refuses(self, *inputs, match=""):
+        named = rf"'tested' \({self.op_type}\).*{match}"
+        with pytest.raises((InvalidArgument, OutOfMemory), match=named):
+            self.run(*inputs)
+        self.refused += 1
