@@ -56,7 +56,7 @@ class Formula:
 
     def apply(self, operation: str, x: Value, *others: Value | float, to: Any = None) -> Value:
         """An operation on arguments of one type. The result has that type too, or else `to`."""
-        dtype = x.dtype
+        dtype: Any = x.dtype
         if dtype not in SUFFIXES or any(isinstance(y, Value) and y.dtype != dtype for y in others):
             raise _NoLoop
         rest = (y if isinstance(y, Value) else constant(y, dtype) for y in others)
