@@ -1,0 +1,184 @@
+"""A session's view of a GPU: memory, copies and a stream. The TensorRT provider uses it too.
+
+All sessions on one GPU share one stream and its pools unless they bring a stream of their own, so
+tensors pass between them, and between providers, with no copy and no wait.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import os
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ort_bridge import Device, Direction, Option
+from ort_bridge.errors import Fail, InvalidArgument, OutOfMemory
+from ort_provider_cuda.driver import Gpu, cu, get_gpu, is_inherited
+from ort_provider_cuda.pool import Pool
+
+run_time_option = functools.partial(Option, affects_artifacts=False)
+
+NO_LIMIT = 2**63 - 1
+OPTIONS = (
+    run_time_option("device_id", 0, "Which GPU to use."),
+    run_time_option("user_compute_stream", 0, "The address of a CUDA stream to queue all work on."),
+    run_time_option(
+        "has_user_compute_stream", False, "Accepted; user_compute_stream alone decides."
+    ),
+    run_time_option(
+        "gpu_mem_limit", NO_LIMIT, "The most bytes of GPU memory that the session may hold."
+    ),
+    run_time_option(
+        "arena_extend_strategy",
+        "kNextPowerOfTwo",
+        "Whether the sizes of run-time tensors are rounded up, so that more blocks are reused.",
+        choices=("kNextPowerOfTwo", "kSameAsRequested", "0", "1"),
+    ),
+)
+
+ALIGNMENT = 256
+_LARGEST_STAGED = 64 << 20
+"""Pinned memory is scarce: a larger copy is left to the driver, and a thread pins no more."""
+
+_lock = threading.RLock()
+_streams: dict[tuple[int, int], _Stream] = {}
+
+
+def exact_memory() -> bool:
+    """Whether each tensor gets its own allocation of its exact size, for memory checkers."""
+    return os.environ.get("ORT_CUDA_EXACT_MEMORY") == "1"
+
+
+def _next_power_of_two(size: int) -> int:
+    return max(ALIGNMENT, 1 << (size - 1).bit_length())
+
+
+class _Unfinished(threading.local):
+    """What a thread has queued and must finish once it has waited for the stream."""
+
+    def __init__(self) -> None:
+        self.blocks: list[tuple[int, Callable[[int], object] | None]] = []
+        self.size = 0
+
+
+class _Stream:
+    def __init__(self, gpu: Gpu, given: int) -> None:
+        self.gpu, self.users = gpu, 0
+        with gpu:
+            self.handle = given or int(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING))
+        self.memory = Pool(self._obtain, self._release, caching=not exact_memory())
+        self.pinned = Pool(lambda size: int(cu.cuMemHostAlloc(size, 0)), cu.cuMemFreeHost)
+        self.unfinished = _Unfinished()
+
+    def _obtain(self, size: int) -> int:
+        with self.gpu:
+            return int(cu.cuMemAlloc(size))
+
+    def _release(self, address: int) -> None:
+        with self.gpu:
+            cu.cuStreamSynchronize(self.handle)  # queued work may still use the block
+            cu.cuMemFree(address)
+
+
+class CudaDevice(Device):
+    """Takes the values of `OPTIONS`; any may be left out. Call `close` when the backend closes."""
+
+    kind = "cuda"
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        given = {option.name: option.default for option in OPTIONS} | dict(options)
+        self.gpu = get_gpu(int(given["device_id"]))
+        self.id = self.gpu.id
+        self._limit = int(given["gpu_mem_limit"])
+        self._rounds_up = given["arena_extend_strategy"] in ("kNextPowerOfTwo", "0")
+        self._exact = exact_memory()
+        self._sizes: dict[int, int] = {}
+        key = self.id, int(given["user_compute_stream"])
+        for name, value in (("gpu_mem_limit", self._limit), ("user_compute_stream", key[1])):
+            if value < 0:
+                raise InvalidArgument(f"{name} is {value}; expected 0 or more")
+        with _lock:
+            if key not in _streams:
+                _streams[key] = _Stream(self.gpu, key[1])
+            self._stream = _streams[key]
+            self._stream.users += 1
+        self.stream = self._stream.handle
+
+    def allocate(self, size: int, *, lasting: bool = False) -> int:
+        """A `lasting` block, such as a weight's, is not rounded up for the sake of reuse."""
+        room = self._limit - sum(self._sizes.values()) if self._limit < NO_LIMIT else NO_LIMIT
+        if size > room:
+            raise OutOfMemory(
+                f"{size:,} more bytes of GPU memory are needed, and gpu_mem_limit leaves "
+                f"{room:,}. Raise the limit, or use a smaller batch"
+            )
+        rounded = size if self._exact else size + -size % ALIGNMENT
+        roomy = _next_power_of_two(size)
+        address = 0
+        if self._rounds_up and not (lasting or self._exact) and roomy <= room:
+            with contextlib.suppress(OutOfMemory):
+                address = self._stream.memory.take(roomy)
+        try:
+            address = address or self._stream.memory.take(rounded)
+        except OutOfMemory as error:
+            raise OutOfMemory(f"GPU {self.id} has no room for {size:,} bytes: {error}") from None
+        self._sizes[address] = size
+        return address
+
+    def free(self, address: int) -> None:
+        del self._sizes[address]
+        self._stream.memory.give(address)
+
+    def copy(self, target: int, source: int, size: int, direction: Direction) -> None:
+        staged = self._stream.unfinished.size + size <= _LARGEST_STAGED
+        with self.gpu:
+            if direction == Direction.DEVICE_TO_DEVICE:
+                cu.cuMemcpyDtoDAsync(target, source, size, self.stream)
+            elif direction == Direction.HOST_TO_DEVICE:
+                if staged:
+                    source = ctypes.memmove(self._stage(size, None), source, size)
+                cu.cuMemcpyHtoDAsync(target, source, size, self.stream)
+            elif staged:
+                self.read_later(source, size, lambda block: ctypes.memmove(target, block, size))
+            else:
+                cu.cuMemcpyDtoHAsync(target, source, size, self.stream)
+
+    def read_later(self, source: int, size: int, finish: Callable[[int], object]) -> None:
+        """Queue a download. This thread's next `synchronize` gives `finish` the bytes' address.
+
+        The context must be current.
+        """
+        cu.cuMemcpyDtoHAsync(self._stage(size, finish), source, size, self.stream)
+
+    def _stage(self, size: int, finish: Callable[[int], object] | None) -> int:
+        block = self._stream.pinned.take(_next_power_of_two(size))
+        self._stream.unfinished.blocks.append((block, finish))
+        self._stream.unfinished.size += size
+        return block
+
+    def synchronize(self) -> None:
+        unfinished = self._stream.unfinished
+        blocks, unfinished.blocks, unfinished.size = unfinished.blocks, [], 0
+        with self.gpu:
+            cu.cuStreamSynchronize(self.stream)
+        try:
+            for block, finish in blocks:
+                if finish:
+                    finish(block)
+        finally:
+            for block, _ in blocks:
+                self._stream.pinned.give(block)
+
+    def close(self) -> None:
+        """The last user of a stream returns its idle memory to the driver."""
+        if is_inherited():
+            return
+        with _lock, contextlib.suppress(Fail):  # after a fatal error nothing can be freed
+            self._stream.users -= 1
+            if not self._stream.users:
+                with self.gpu:
+                    self._stream.memory.trim()
+                    self._stream.pinned.trim()

@@ -1,0 +1,104 @@
+"""A stand-in for the NVIDIA driver, which runs the provider's kernel text on the CPU.
+
+Run a process with `environment()`; never load the stand-in into pytest's own, where every other
+test would then find a GPU. `STAND_IN_SM`, `STAND_IN_GPUS`, `STAND_IN_DRIVER` and `STAND_IN_MEMORY`
+describe the machine. Inside that process, `import stand_in` gives `counter`, `memory` and `enqueue`.
+"""
+
+import ctypes
+import fcntl
+import functools
+import hashlib
+import importlib.util
+import os
+import subprocess
+from pathlib import Path
+
+HERE = Path(__file__).parent
+
+
+def include_folder():
+    """Where pip put cuda.h and its companions."""
+    for folder in importlib.util.find_spec("nvidia").submodule_search_locations:
+        if Path(folder, "cu13/include/cuda.h").exists():
+            return Path(folder, "cu13/include")
+    raise FileNotFoundError("cuda.h is missing: install the dependency group `cuda`")
+
+
+@functools.cache
+def build_folder():
+    """Holds libcuda.so.1 and the kernels compiled for it. It changes with the stand-in's source."""
+    digest = hashlib.sha256()
+    for path in sorted([*HERE.glob("*.cpp"), *HERE.glob("*.h"), HERE / "modules.py"]):
+        digest.update(path.read_bytes())
+    root = os.environ.get("ORT_TEST_CACHE") or Path.home() / ".cache/ort-core-tests"
+    folder = Path(root, f"cuda-stand-in-{digest.hexdigest()[:12]}")
+    (folder / "modules").mkdir(parents=True, exist_ok=True)
+    with open(folder / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "libcuda.so.1").exists():
+            # Fortified longjmp refuses to jump between stacks, which is how fibers switch.
+            flags = "-std=c++17 -O1 -Wall -Wextra -Werror -U_FORTIFY_SOURCE -fcf-protection=none"
+            if os.uname().machine != "x86_64":
+                flags = flags.removesuffix(" -fcf-protection=none")
+            sources = [HERE / "driver.cpp", HERE / "threads.cpp"]
+            link = ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", folder / "partial"]
+            command = ["g++", *flags.split(), "-isystem", include_folder(), *sources, *link]
+            subprocess.run(command, check=True)
+            (folder / "partial").rename(folder / "libcuda.so.1")
+    return folder
+
+
+def environment(**settings):
+    """For a process, and its children, that should find the stand-in: `environment(SM=75)`."""
+    folder = build_folder()
+
+    def prepended(name, *paths):
+        return os.pathsep.join(filter(None, [*map(str, paths), os.environ.get(name)]))
+
+    return {
+        **os.environ,
+        "LD_LIBRARY_PATH": prepended("LD_LIBRARY_PATH", folder),
+        "PYTHONPATH": prepended("PYTHONPATH", HERE / "site", HERE.parent),
+        "STAND_IN_MODULES": str(folder / "modules"),
+        # The stand-in can load only the cubins that it saw being compiled.
+        "ORT_CACHE_DIR": str(folder / "cache"),
+        **{f"STAND_IN_{name}": str(value) for name, value in settings.items()},
+    }
+
+
+def is_active():
+    return "STAND_IN_MODULES" in os.environ
+
+
+@functools.cache
+def library():
+    found = ctypes.CDLL("libcuda.so.1")
+    found.stand_in_counter.restype = ctypes.c_long
+    found.stand_in_image_key.restype = ctypes.c_uint64
+    found.stand_in_memory.restype = ctypes.c_void_p
+    found.stand_in_memory.argtypes = [ctypes.c_uint64, ctypes.c_size_t]
+    return found
+
+
+def counter(name):
+    """Calls of a driver function by its name in cuda.h (`cuMemAlloc_v2`), or one of `bytes`,
+    `pinned bytes`, `bytes uploaded`, `bytes downloaded` and `kernels run`."""
+    return library().stand_in_counter(name.encode())
+
+
+def memory(address, size):
+    """Device memory as it is now, as a writable buffer. Use it inside `enqueue`."""
+    found = library().stand_in_memory(address, size)
+    assert found, f"{size} bytes at {address:#x} are not within one live allocation"
+    return (ctypes.c_char * size).from_address(found)
+
+
+_queued = []
+
+
+def enqueue(stream, function):
+    """Call `function()` in the stream's order, as a library's kernel would run."""
+    _queued.append(ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: function()))
+    status = library().cuLaunchHostFunc(ctypes.c_void_p(stream), _queued[-1], None)
+    assert status == 0, f"the stream refused the work, with status {status}"
