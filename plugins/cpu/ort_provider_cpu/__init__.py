@@ -10,5 +10,6 @@ provider = Provider(
     options=[
         Option("isa", "auto", "The instruction set of the native kernels.", ("auto", *isa.NAMES)),
         Option("winograd", True, "Use Winograd's faster method for 3x3 convolutions."),
+        Option("native", True, "False runs the plain NumPy kernels: slow, but a second opinion."),
     ],
 )

@@ -28,7 +28,7 @@ class CpuBackend(Backend):
     def __init__(self, settings: Settings, call: Call) -> None:
         super().__init__(settings, call)
         isa = choose_isa(settings.options["isa"], library().cpu_isa_available)
-        level = settings.optimization_level
+        level = settings.optimization_level if settings.options["native"] else 0
         self._target = Target(isa, settings.thread_count, settings.options, level)
 
     @classmethod
@@ -82,6 +82,8 @@ def _weights(graph: Graph) -> set[Value]:
 def _lower(plan: Plan, node: Node) -> None:
     named = plan.nodes[0] if plan.nodes else node
     lowering = lowerings.find(node)
+    if not plan.target.options["native"] and not isinstance(registry.find(node), str):
+        lowering = "the option native is off"
     if not isinstance(lowering, str):
         try:
             lowering.function(plan, node, **node.attributes)
