@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from ort_core import InferenceSession, SessionOptions
+from ort_core.text import printable as printable
 
 
 def split_pair(text: str) -> tuple[str, str]:
@@ -57,11 +58,6 @@ def open_session(
 def print_json(report: dict[str, Any]) -> None:
     """Reports may gain keys; `format` changes only if one is removed or changes its meaning."""
     click.echo(json.dumps({"format": 1, **report}, indent=2, default=str))
-
-
-def printable(item: object) -> str:
-    """Text from a model, with the control characters that a terminal would obey spelled out."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in str(item))
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

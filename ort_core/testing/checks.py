@@ -1,0 +1,215 @@
+"""Runs one case on the provider under test. This is the part that may crash."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import gc
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ort_bridge import dtypes
+from ort_bridge.errors import Fail, OrtError
+from ort_bridge.host.instance import Instance
+from ort_core.session import InferenceSession
+from ort_core.testing.cases import Case, Demand, Sample
+from ort_core.testing.compare import difference
+from ort_core.testing.leaks import blocks_left, find_leak
+from ort_core.testing.report import Result, Status
+from ort_core.testing.subject import REFERENCE, Subject, prepare, refusal
+
+POISON = 0x5A
+ENVIRONMENT = {
+    # glibc fills new memory with the complement of this, but not what its thread cache hands out.
+    "MALLOC_PERTURB_": str(POISON ^ 0xFF),
+    "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0",
+}
+_THREADS = 4
+_CONCURRENT_ROUNDS = 3
+
+_instances: dict[tuple[str, bool], Instance] = {}
+
+
+def start(subject: Subject) -> tuple[str, str]:
+    """The provider's name and version. Raises if it cannot be used here."""
+    table = _instance(subject, optimized=True).table
+    gc.collect()
+    gc.freeze()  # the search for leaks collects often, and need not visit the modules each time
+    return table.name, table.version
+
+
+def _instance(subject: Subject, optimized: bool) -> Instance:
+    key = repr(subject), optimized
+    if key not in _instances:
+        _instances[key] = subject.instance(optimized)
+    return _instances[key]
+
+
+def screen(subject: Subject, case: Case) -> Result | None:
+    """A result that has passed if the provider claims the case; None if it is no test at all."""
+    try:
+        graph = prepare(case.model, case.optimize)
+    except OrtError:
+        if case.samples[0].expected is None:
+            return None
+        raise
+    if not graph.nodes:
+        return None
+    node = graph.nodes[0]
+    typed = next((value for value in (*node.inputs, *node.outputs) if value), None)
+    dtype = "" if typed is None else dtypes.ONNX_NAMES.get(typed.dtype, str(typed.type))  # type: ignore[arg-type]
+    reason = refusal(_instance(subject, case.optimize), graph)
+    status = Status.DECLINED if reason else Status.PASSED
+    return Result(case.name, case.operator, status, reason or "", dtype=dtype, opset=node.opset)
+
+
+def check(subject: Subject, case: Case) -> Result | None:
+    """How the provider does on the case; None if the reference finds the case invalid."""
+    result = screen(subject, case)
+    if result is None or result.status is Status.DECLINED:
+        return result
+    try:
+        case = with_expectations(case)
+    except OrtError:
+        return None
+    try:
+        session = subject.session(case.model, case.optimize)
+        runtime = session._runtime
+        fault = next(filter(None, _faults(session, case)), None)
+        del session
+        if not fault and (count := blocks_left(runtime)):
+            fault = f"leak: {count} host values or allocations outlive the session"
+    except OrtError as error:
+        fault = f"{type(error).__name__}: {error}"
+    return replace(result, status=Status.FAILED, message=fault) if fault else result
+
+
+def with_expectations(case: Case) -> Case:
+    reference = functools.cache(lambda: REFERENCE.session(case.model, optimized=False))
+    samples = [
+        replace(sample, expected=reference().run(None, sample.feeds))
+        if sample.expected is None and sample.demand is not Demand.ERROR
+        else sample
+        for sample in case.samples
+    ]
+    return replace(case, samples=samples)
+
+
+def _faults(session: InferenceSession, case: Case) -> Iterator[str | None]:
+    for sample in case.samples:
+        shapes = [list(getattr(item, "shape", ())) for item in sample.feeds.values()]
+        where = f", with inputs of shapes {shapes}" if len(case.samples) > 1 else ""
+        for when in ("", ", in the second run"):
+            if fault := run_sample(session, case, sample):
+                yield fault + where + when
+    yield _written_on_device(session, case.samples[-1])
+    for sample in case.samples[:1]:
+        if leak := find_leak(_runner(session, sample), session._runtime):
+            run = "failed run" if sample.demand is Demand.ERROR else "run"
+            yield f"leak: every {run} leaves {leak} behind"
+    if case.concurrent:
+        yield _concurrent_fault(session, case)
+
+
+def _runner(session: InferenceSession, sample: Sample) -> Callable[[], None]:
+    def run() -> None:
+        try:
+            session.run(None, sample.feeds)
+        except OrtError:
+            if sample.demand is not Demand.ERROR:
+                raise
+
+    return run
+
+
+def run_sample(session: InferenceSession, case: Case, sample: Sample) -> str | None:
+    """What is wrong with one run, if anything."""
+    feeds = copy.deepcopy(sample.feeds)
+    try:
+        outputs = session.run(None, feeds)
+    except OrtError:
+        if sample.demand is Demand.ERROR:
+            return None
+        raise
+    if sample.demand is Demand.ERROR:
+        return "the inputs do not fit together, and the run gave no error"
+    if fault := _changed_input(feeds, sample.feeds):
+        return fault
+    assert sample.expected is not None
+    names = [f"output {item.name!r}" for item in session.get_outputs()]
+    if len(outputs) != len(sample.expected):
+        raise Fail(f"the case expects {len(sample.expected)} outputs of {len(outputs)}")
+    for name, actual, expected in zip(names, outputs, sample.expected, strict=True):
+        if sample.demand is Demand.SHAPES:
+            actual, expected = _blank(actual), _blank(expected)
+        rtol, atol = case.tolerance or tolerance_for(expected, list(sample.feeds.values()))
+        if fault := difference(actual, expected, rtol=rtol, atol=atol, name=name):
+            return f"{fault}. Part of it was never written" if _has_poison(actual) else fault
+    for output in filter(_is_plain, outputs):
+        # The pool hands this memory out again, and the right answer must not be waiting in it.
+        output.reshape(-1).view(np.uint8)[:] = POISON
+    return None
+
+
+def tolerance_for(expected: Any, inputs: Sequence[Any] = ()) -> tuple[float, float]:
+    """Relative and absolute. Sums cancel, so the latter follows the largest expected element."""
+    tensors = [item for item in (expected, *inputs) if isinstance(item, np.ndarray)]
+    types = {item.dtype for item in tensors}
+    step = 3e-2 if dtypes.BFLOAT16 in types else 5e-3 if np.dtype("float16") in types else 1e-5
+    scale = 1.0
+    if isinstance(expected, np.ndarray) and expected.dtype in dtypes.FLOATS | dtypes.HALVES:
+        sizes = np.abs(expected.astype(np.float64))
+        scale = float(np.max(sizes, where=np.isfinite(sizes), initial=0.1))
+    return max(step, 1e-3), step * scale
+
+
+def _is_plain(item: Any) -> bool:
+    return isinstance(item, np.ndarray) and item.dtype != dtypes.STRING
+
+
+def _blank(item: Any) -> Any:
+    return np.zeros_like(item) if isinstance(item, np.ndarray) else None
+
+
+def _has_poison(item: Any) -> bool:
+    if not _is_plain(item) or not item.size:
+        return False
+    rows = item.reshape(-1).view(np.uint8).reshape(item.size, -1)
+    return bool((rows == POISON).all(axis=1).any())
+
+
+def _changed_input(now: Mapping[str, Any], before: Mapping[str, Any]) -> str | None:
+    for name, item in now.items():
+        if difference(item, before[name], rtol=0, atol=0):
+            return f"the run wrote to its input {name!r}"
+    return None
+
+
+def _written_on_device(session: InferenceSession, sample: Sample) -> str | None:
+    """The usual run gives a device its own copy of each input, which hides a write to one."""
+    instance = session._built.instances[0]
+    tensors = {name: item for name, item in sample.feeds.items() if _is_plain(item)}
+    if instance.device is None:
+        return None
+    with instance.services() as call:
+        placed = {name: call.to_device(item) for name, item in tensors.items()}
+    session.run(None, {**sample.feeds, **placed})
+    with instance.services() as call:
+        fault = _changed_input({name: call.to_host(t) for name, t in placed.items()}, tensors)
+    return fault and f"{fault}, on the device"
+
+
+def _concurrent_fault(session: InferenceSession, case: Case) -> str | None:
+    def work(thread: int) -> str | None:
+        count = len(case.samples)
+        turns = range(thread, thread + _CONCURRENT_ROUNDS * count)
+        faults = (run_sample(session, case, case.samples[turn % count]) for turn in turns)
+        return next(filter(None, faults), None)
+
+    with ThreadPoolExecutor(_THREADS) as pool:
+        fault = next(filter(None, pool.map(work, range(_THREADS))), None)
+    return fault and f"{fault}, when {_THREADS} threads run the session at once"

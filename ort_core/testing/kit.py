@@ -1,0 +1,195 @@
+"""The conformance kit: chooses the cases, and has a worker process run them."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from ort_bridge.errors import InvalidArgument, OrtError, ProviderCrashedError
+from ort_core.testing import checks, lifecycle
+from ort_core.testing.cases import Case, node_cases, read_cases
+from ort_core.testing.report import LIFECYCLE, Report, Result, Status
+from ort_core.testing.subject import Subject
+from ort_core.testing.variations import Variations, is_seed
+from ort_core.worker import Worker
+
+Progress: TypeAlias = Callable[[str, int, int], None]
+"""Told what is being tested, how many operators are done, and how many there are."""
+
+DEFAULT_TIMEOUT_S = 60.0
+_SEEDS = 2
+# Each hang costs a whole timeout, and one fault usually hangs all of an operator's cases.
+_MOST_DEATHS = 3
+
+
+class Kit:
+    """Tests one provider, an operator at a time. Its process lasts until `close`."""
+
+    def __init__(
+        self,
+        provider: str,
+        options: Mapping[str, Any] | None = None,
+        *,
+        cases: Iterable[str | os.PathLike[str]] = (),
+        skip: Collection[str] = (),
+        timeout: float = DEFAULT_TIMEOUT_S,
+    ) -> None:
+        if not isinstance(provider, str):
+            raise InvalidArgument(
+                "the kit runs a provider in another process, so it needs the provider's installed "
+                f"name, its library's path or 'module:attribute', not {provider!r}"
+            )
+        self._subject, self._skip = Subject(provider, dict(options or {})), skip
+        self._deaths: Counter[str] = Counter()
+        self._example: Case | None = None
+        own = [case for folder in cases for case in read_cases(folder)]
+        with contextlib.ExitStack() as stack:
+            # Thousands of small artifacts do not belong in the user's cache, unless they ask.
+            cache = os.environ.get("ORT_CACHE_DIR") or stack.enter_context(
+                tempfile.TemporaryDirectory()
+            )
+            environment = {**checks.ENVIRONMENT, "ORT_CACHE_DIR": cache}
+            self._worker = stack.enter_context(Worker(timeout, environment))
+            self.name, self.version = self._worker.call(checks.start, self._subject)
+            self._cases: dict[str, list[Case]] = {}
+            for case in (*own, *node_cases()):
+                self._cases.setdefault(case.operator, []).append(case)
+            self._resources = stack.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *raised: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def claimed_operators(self) -> list[str]:
+        """Those with a case that the provider claims, or fails to answer for."""
+        return [
+            operator
+            for operator, cases in sorted(self._cases.items())
+            if any(
+                result and result.status is not Status.DECLINED
+                for result in (self._attempt(checks.screen, case) for case in cases)
+            )
+        ]
+
+    def run(self, operators: Sequence[str] = (), progress: Progress | None = None) -> Report:
+        """Test these operators, or all of them and then the lifecycle."""
+        options = {name: str(value) for name, value in self._subject.options.items()}
+        report = Report(self.name, self.version, options)
+        chosen = list(dict.fromkeys(operators)) or [*sorted(self._cases), LIFECYCLE]
+        if unknown := [name for name in chosen if name not in (*self._cases, LIFECYCLE)]:
+            raise InvalidArgument(
+                f"the kit has no case for {', '.join(unknown)}. Spell operators as ONNX does, "
+                "after their domain unless that is ai.onnx; a custom one needs cases of your own."
+            )
+        for done, operator in enumerate(chosen):
+            if progress:
+                progress(operator, done, len(chosen))
+            report.results += self._lifecycle() if operator == LIFECYCLE else self._test(operator)
+        if not any(r.status in (Status.PASSED, Status.FAILED) for r in report.results):
+            reasons = Counter(r.message for r in report.results if r.status is Status.DECLINED)
+            example = "".join(f" One reason: {reason}." for reason, _ in reasons.most_common(1))
+            message = (
+                f"the provider claims nothing that the kit can test.{example} "
+                "For custom operators, give the kit cases of your own with --cases."
+            )
+            report.results.append(Result("claims_something", LIFECYCLE, Status.FAILED, message))
+        return report
+
+    def _attempt(self, check: Callable[..., Result | None], case: Case) -> Result | None:
+        if any(fnmatchcase(case.name, pattern) for pattern in self._skip):
+            return Result(case.name, case.operator, Status.SKIPPED, "left out on request")
+        if self._deaths[case.operator] >= _MOST_DEATHS:
+            message = f"{_MOST_DEATHS} cases of {case.operator} have crashed or hung already"
+            return Result(case.name, case.operator, Status.SKIPPED, message)
+        start = time.monotonic()
+        try:
+            result = self._worker.call(check, self._subject, case)
+        except OrtError as error:
+            if check is not checks.screen and isinstance(error, ProviderCrashedError):
+                self._deaths[case.operator] += case.operator != LIFECYCLE
+            result = Result(case.name, case.operator, Status.FAILED, str(error))
+        return result and replace(result, seconds=time.monotonic() - start)
+
+    def _run_cases(self, cases: Iterable[Case], results: list[Result]) -> list[Case]:
+        """Add each case's result, and return the cases that passed."""
+        passed = []
+        for case in cases:
+            if result := self._attempt(checks.check, case):
+                results.append(result)
+                if result.status is Status.PASSED:
+                    passed.append(case)
+        return passed
+
+    def _test(self, operator: str) -> list[Result]:
+        results: list[Result] = []
+        seeds = _choose_seeds(self._run_cases(self._cases[operator], results))
+        for seed in seeds:
+            self._example = self._example or seed
+            variations = Variations(seed)
+            passed = self._run_cases(variations.static(other_types=seed is seeds[0]), results)
+            self._run_cases(variations.dynamic([case.name for case in passed]), results)
+        return results
+
+    def _lifecycle(self) -> Iterator[Result]:
+        everything = (case for _, cases in sorted(self._cases.items()) for case in cases)
+        example = self._example or next(
+            (case for case in everything if self._run_cases([case], [])), None
+        )
+        if example is None:
+            return
+        for check in lifecycle.CHECKS:
+            case = replace(example, name=f"{LIFECYCLE}/{check.__name__}", operator=LIFECYCLE)
+            result = self._attempt(lifecycle.run_check, case)
+            assert result is not None
+            if check is lifecycle.exits_with_a_live_session and result.status is Status.PASSED:
+                try:
+                    self._worker.finish()
+                except ProviderCrashedError as error:
+                    result = replace(result, status=Status.FAILED, message=str(error))
+            yield result
+
+
+def _choose_seeds(passed: Sequence[Case]) -> list[Case]:
+    """The richest cases: all inputs fed if possible, float32, and of the highest rank."""
+
+    def richness(case: Case) -> tuple[bool, bool, int, int]:
+        first = next(iter(case.samples[0].feeds.values()))
+        return not case.optimize, first.dtype == np.float32, first.ndim, first.size
+
+    ranked = sorted(filter(is_seed, passed), key=richness, reverse=True)
+    # Neighbours in the ranking tend to be alike, so the next seed comes from the middle.
+    return ranked[:: max(1, len(ranked) // _SEEDS)][:_SEEDS]
+
+
+def conform(
+    provider: str,
+    options: Mapping[str, Any] | None = None,
+    *,
+    operators: Sequence[str] = (),
+    cases: Iterable[str | os.PathLike[str]] = (),
+    skip: Collection[str] = (),
+    timeout: float = DEFAULT_TIMEOUT_S,
+    progress: Progress | None = None,
+) -> Report:
+    """What `ort conform` does.
+
+    `provider` is an installed name, a library's path, or `module:attribute` of a `Provider`.
+    `operators` narrows the run ("lifecycle" counts as one). `cases` are folders of further cases,
+    `skip` holds shell patterns for the names of cases, and `timeout` is in seconds for each case.
+    """
+    with Kit(provider, options, cases=cases, skip=skip, timeout=timeout) as kit:
+        return kit.run(operators, progress)

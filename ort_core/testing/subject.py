@@ -1,0 +1,104 @@
+"""The provider under test, and the reference that it is held to."""
+
+from __future__ import annotations
+
+import functools
+import os
+import pkgutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ort_bridge import Provider
+from ort_bridge.errors import ProviderUnavailableError
+from ort_bridge.graph import Graph
+from ort_bridge.host.instance import Instance
+from ort_core.building import NO_FALLBACK_KEY, make_runtime, start_instance
+from ort_core.compiler import Compiler
+from ort_core.loading import load_model
+from ort_core.loading.model import Source
+from ort_core.options import GraphOptimizationLevel, SessionOptions
+from ort_core.partitioning import assign
+from ort_core.passes import optimize
+from ort_core.providers import selection
+from ort_core.session import InferenceSession
+
+_THREADS = 2  # enough for `parallel_for` to split its work
+
+
+@functools.cache
+def _resolve(provider: str) -> str | Provider:
+    if os.sep in provider:
+        name = os.path.basename(provider).partition(".")[0]
+        selection.register_execution_provider_library(name, provider)
+        return name
+    if ":" not in provider:
+        return provider
+    try:
+        found = pkgutil.resolve_name(provider)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ProviderUnavailableError(f"{provider} cannot be imported: {error}") from error
+    if not isinstance(found, Provider):
+        raise ProviderUnavailableError(f"{provider} is not an ort_bridge.Provider")
+    return found
+
+
+def session_options(optimized: bool) -> SessionOptions:
+    options = SessionOptions()
+    options.intra_op_num_threads = _THREADS
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if not optimized:
+        options.graph_optimization_level = GraphOptimizationLevel.ORT_DISABLE_ALL
+    return options
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A provider, named so that another process can find it too."""
+
+    provider: str | Provider
+    """An installed provider's name, a library's path, or `module:attribute` of a `Provider`."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def resolve(self) -> str | Provider:
+        return _resolve(self.provider) if isinstance(self.provider, str) else self.provider
+
+    def session(
+        self, model: Source, optimized: bool = True, fallback: bool = False
+    ) -> InferenceSession:
+        options = session_options(optimized)
+        if not fallback and self.provider != selection.CPU:
+            options.add_session_config_entry(NO_FALLBACK_KEY, "1")
+        return InferenceSession(model, options, [(self.resolve(), self.options)])
+
+    def instance(self, optimized: bool = True) -> Instance:
+        options = session_options(optimized)
+        loaded = selection.load(self.resolve())
+        return start_instance(loaded, self.options, make_runtime(options), options)
+
+
+REFERENCE = Subject(selection.CPU, {"native": False})
+"""The CPU provider's plain NumPy kernels, which share nothing with its fast ones."""
+
+
+def prepare(model: Source, optimized: bool) -> Graph:
+    """The graph that a session would offer to its providers."""
+    loaded = load_model(model)
+    optimize(loaded, optimized, _folder().evaluate)
+    return loaded.graph
+
+
+@functools.cache
+def _folder() -> Compiler:
+    cpu = REFERENCE.instance()
+    return Compiler(cpu.runtime, [cpu], "")
+
+
+def refusal(instance: Instance, graph: Graph) -> str | None:
+    """The provider's reason for the first node that it leaves, at any depth."""
+    assignment = assign(graph, [instance])
+    if assignment.unclaimed:
+        return assignment.reasons[assignment.unclaimed[0]][instance.name]
+    bodies = (body for node in graph.nodes for body in node.bodies())
+    flat = (Graph(b.nodes, b.inputs + b.captures(), b.outputs) for b in bodies)
+    return next(filter(None, (refusal(instance, body) for body in flat)), None)
