@@ -73,7 +73,7 @@ def _works_in_float(node: Node) -> bool:
     expected = [value.dtype for value in trial.writes()]
     trial.outputs = [value and Value(value.name) for value in trial.outputs]
     try:
-        Sweep([]).inference.infer(trial, True)
+        Sweep([]).visit(Graph([trial], [], []), True)
     except InvalidGraph:
         return False
     return [str(value.dtype) for value in trial.writes()] == list(map(str, expected))

@@ -21,10 +21,13 @@ SMALL = 64
 
 
 class Sweep:
-    """What is known so far. It refers to no large constant that the graph has let go."""
+    """What is known so far. It refers to no large constant that the graph has let go.
+
+    `mark` goes into the symbols that it makes, which tells them from those of another sweep.
+    """
 
     def __init__(self, rewrites: Sequence[Rewrite], mark: str = "#") -> None:
-        self.inference = Inference(self.visit, Sizes(mark))
+        self.inference = Inference(Sizes(mark))
         self.producers: dict[Value, Node] = {}
         self.available: ChainMap[Hashable, Sequence[Value | None]] = ChainMap()
         """Values that the current node can see, by keys that say what they are."""
@@ -61,7 +64,7 @@ class Sweep:
                 for old, new in zip(node.outputs, branch.outputs, strict=True):
                     self.replace(old, new)
                 continue
-            self.inference.infer(node, final)
+            self.inference.infer(node, self.visit, final)
             if not any(rewrite(node, self) for rewrite in rewrites):
                 graph.nodes.append(node)
                 self.producers.update(dict.fromkeys(node.writes(), node))

@@ -1,5 +1,6 @@
 """Each rewrite happens where it is valid, and not in the cases that only look so."""
 
+import gc
 import weakref
 
 import numpy as np
@@ -90,6 +91,18 @@ def test_a_weight_is_let_go_as_soon_as_it_is_folded():
 
     optimize(load_model(parse(text, w=np.ones(1000, np.float32))), 1, evaluate)
     assert alive == [0, 1, 1, 1]
+
+
+def test_the_passes_leave_no_cycle_that_holds_a_weight():
+    model = load_model(parse("g (float x) => (y) { y = Add(x, w) }", w=np.ones(99, np.float32)))
+    weight = weakref.ref(model.graph.nodes[0].constant(1))
+    gc.disable()
+    try:
+        optimize(model, 99, None)
+        del model
+        assert weight() is None
+    finally:
+        gc.enable()
 
 
 def test_an_if_with_a_constant_condition_is_its_branch():

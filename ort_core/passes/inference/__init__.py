@@ -31,15 +31,14 @@ _OLDEST_OPSET = 7  # before it, broadcasting and many operands were different
 
 
 class Inference(Facts):
-    def __init__(self, visit: Visit, sizes: Sizes) -> None:
+    def __init__(self, sizes: Sizes) -> None:
         super().__init__(sizes)
-        self._visit = visit
-        self._onnx = OnnxRules(self)
+        self._onnx = OnnxRules()
 
-    def infer(self, node: Node, final: bool) -> None:
+    def infer(self, node: Node, visit: Visit, final: bool) -> None:
         """Set the types of the node's outputs, and of everything in its bodies."""
         try:
-            for value, known in zip(node.outputs, self._types(node, final), strict=True):
+            for value, known in zip(node.outputs, self._types(node, visit, final), strict=True):
                 if value is not None:
                     limits.check_rank(len(known.shape or ()))
                     # What the file declares is used only where nothing is known.
@@ -49,7 +48,7 @@ class Inference(Facts):
             raise about(node, error) from None
         self._follow_contents(node)
 
-    def _types(self, node: Node, final: bool) -> list[ValueType]:
+    def _types(self, node: Node, visit: Visit, final: bool) -> list[ValueType]:
         known = signature(node.op_type, node.domain, node.opset)
         count = len(node.outputs)
         types = [ValueType()] * count
@@ -57,7 +56,7 @@ class Inference(Facts):
             given = tuple(value and without_shapes(value.type) for value in node.inputs)
             types = known.output_types(given, count)
         if node.bodies():
-            return Bodies(node, self.sizes, self._visit, final).infer(types)
+            return Bodies(node, self.sizes, visit, final).infer(types)
         if known is not None:
             return self._standard(node, known, types)
         if node.qualified_type not in microsoft.RULES:
@@ -78,7 +77,7 @@ class Inference(Facts):
             types = [ValueType.tensor(dtype)]
             known.check_output(0, types[0])
         if rule is None or (node.opset < _OLDEST_OPSET and not node.domain):
-            found = self._onnx.infer(node, known.schema) or types
+            found = self._onnx.infer(node, known.schema, self) or types
             return [new if new.kind else old for new, old in zip(found, types, strict=True)]
         try:
             shape = rule(node, self)

@@ -36,16 +36,15 @@ def attribute_key(node: Node) -> bytes:
 class OnnxRules:
     """Remembers its answers, since a model's layers ask the same questions."""
 
-    def __init__(self, facts: Facts) -> None:
-        self._facts = facts
+    def __init__(self) -> None:
         self._exporter = Exporter()
         self._answers: dict[Hashable, list[ValueType] | None] = {}
 
-    def infer(self, node: Node, schema: OpSchema) -> list[ValueType] | None:
+    def infer(self, node: Node, schema: OpSchema, facts: Facts) -> list[ValueType] | None:
         if any("?" in str(value.type) for value in node.reads()):
             return None
         types = tuple(value.type if value else None for value in node.inputs)
-        data = [self._data(value) if value else None for value in node.inputs]
+        data = [_data(value, facts) if value else None for value in node.inputs]
         contents = tuple(None if array is None else array.tobytes() for array in data)
         present = tuple(value is not None for value in node.outputs)
         key = (schema, attribute_key(node), types, contents, present)
@@ -57,13 +56,6 @@ class OnnxRules:
                 answer = answer and [without_shapes(known) for known in answer]
             self._answers[key] = answer
         return self._answers[key]
-
-    def _data(self, value: Value) -> Array | None:
-        """The contents of an input that could decide a shape."""
-        if (array := value.constant) is not None:
-            return array if array.size <= MOST_ELEMENTS and array.dtype != STRING else None
-        array = self._facts.contents.get(value)
-        return None if array is None or static(array.flat) is None else array.astype(value.dtype)
 
     def _ask(
         self,
@@ -97,3 +89,11 @@ class OnnxRules:
                 sizes = (n if trusted and (n or not guessing) else None for n in known.shape)
                 answer[index] = known._replace(shape=tuple(sizes))
         return answer
+
+
+def _data(value: Value, facts: Facts) -> Array | None:
+    """The contents of an input that could decide a shape."""
+    if (array := value.constant) is not None:
+        return array if array.size <= MOST_ELEMENTS and array.dtype != STRING else None
+    array = facts.contents.get(value)
+    return None if array is None or static(array.flat) is None else array.astype(value.dtype)

@@ -204,6 +204,7 @@ def quantize(x, scale, zero):
 
 
 def dequantize(x, scale, zero, *, axis=1):
+    require(not scale.ndim or len(scale) == x.shape[axis])
     shape = [-1 if i == axis and scale.ndim else 1 for i in range(x.ndim)]
     return (x.astype(np.float32) - zero.reshape(shape)) * scale.reshape(shape)
 
