@@ -9,7 +9,7 @@ import onnx
 
 from ort_bridge.dtypes import HALVES
 from ort_bridge.kernels import Kernel
-from ort_core.testing.node_cases import DISPUTED
+from ort_core.testing.node_cases import DISPUTED, load_node_cases
 from ort_provider_cpu.operators import registry
 
 INTRODUCTION = """\
@@ -17,16 +17,16 @@ INTRODUCTION = """\
 
 <!-- Generated: python scripts/operator_table.py > sdk_docs/operators.md -->
 
-The CPU provider runs the operators below, with every element type that their schemas allow. Each has
-a NumPy kernel under `plugins/cpu/ort_provider_cpu/operators/`, unless its note says otherwise; the
-common ones also have a native step, which is preferred for the types that it takes. `ai.onnx` is
-covered from opset 7 to {newest}. Most earlier versions run too, but not with the `consumed_inputs`
-attribute. [Operator behaviour](operator-behaviour.md) says what happens where ONNX leaves a choice.
+The CPU provider runs the operators below, with every element type that their schemas allow. Each
+has a NumPy kernel under `plugins/cpu/ort_provider_cpu/operators/`, unless its note says otherwise.
+The common ones also have a native step, which is preferred for the types that it takes. `ai.onnx`
+is covered from opset 7 to {newest}; most earlier versions run too, unless they use the attribute
+`consumed_inputs`. [Operator behaviour](operator-behaviour.md) covers what ONNX leaves open.
 
 ## ONNX's node tests
 
-`tests/operators/test_node_suite.py` runs all the node cases of onnx {version} through `session.run`
-at ONNX's own tolerances. Every case passes except these:
+`tests/operators/test_node_suite.py` runs the {total:,} node cases of onnx {version} through
+`session.run` at ONNX's own tolerances, and {passing:,} pass. These are the rest:
 
 | Case | Why not |
 |---|---|"""
@@ -35,7 +35,7 @@ _NATIVE = "native step only; its bodies are partitioned"
 NOTES = {
     "Constant": "becomes a constant when the model loads",
     "DequantizePacked": "the `iq1`, `iq2` and `iq3` formats need the `gguf` extra",
-    "Gradient": "expanded when the model loads, [for some operators](operator-behaviour.md#gradient)",
+    "Gradient": "expanded on loading, [for some operators](operator-behaviour.md#gradient)",
     "If": _NATIVE,
     "ImageDecoder": "needs the `images` extra (Pillow)",
     "Loop": _NATIVE,
@@ -58,8 +58,12 @@ def note(name: str, kernels: list[Kernel], halves: bool) -> str:
 
 def lines() -> Iterator[str]:
     release = ".".join(onnx.__version__.split(".")[:2])
-    yield INTRODUCTION.format(newest=onnx.defs.onnx_opset_version(), version=release)
-    yield from (f"| `{name}` | {reason} |" for name, reason in DISPUTED.items())
+    total, newest = len(load_node_cases()), onnx.defs.onnx_opset_version()
+    passing = total - len(DISPUTED)
+    yield INTRODUCTION.format(newest=newest, version=release, total=total, passing=passing)
+    for reason in dict.fromkeys(DISPUTED.values()):
+        names = [f"`{name}`" for name, why in DISPUTED.items() if why == reason]
+        yield f"| {', '.join(names)} | {reason} |"
     kernels, versions, halves = defaultdict(list), defaultdict(list), set()
     for kernel in registry:
         kernels[kernel.domain, kernel.op_type].append(kernel)
@@ -74,7 +78,8 @@ def lines() -> Iterator[str]:
             heading = domain
             yield f"\n## {domain or 'ai.onnx'}\n\n| Operator | Versions | Note |\n|---|---|---|"
         listed = current(domain, versions[key] or [min(kernel.since for kernel in kernels[key])])
-        yield f"| {name} | {', '.join(map(str, listed))} | {note(name, kernels[key], key in halves)} |"
+        remark = note(name, kernels[key], key in halves)
+        yield f"| {name} | {', '.join(map(str, listed))} | {remark} |"
 
 
 if __name__ == "__main__":

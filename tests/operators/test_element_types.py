@@ -13,8 +13,8 @@ MOVERS = """CenterCropPad Compress Concat DepthToSpace Expand Flatten Gather Gat
 Identity Pad Reshape ReverseSequence Shape Size Slice SpaceToDepth Split Squeeze Tile Transpose
 Trilu Unsqueeze Where ScatterND TensorScatter""".split()  # noqa: SIM905
 # Their results on small whole numbers are small whole numbers.
-EXACT = """Abs Add ArgMax ArgMin Clip CumProd CumSum Einsum Equal Greater Less MatMul Max MaxPool Min
-Mul NonZero ReduceL1 ReduceMax ReduceMin ReduceSum ReduceSumSquare Relu Sign TopK""".split()  # noqa: SIM905
+EXACT = """Abs Add ArgMax ArgMin Clip CumProd CumSum Einsum Equal Greater Less MatMul Max MaxPool
+Min Mul NonZero ReduceL1 ReduceMax ReduceMin ReduceSum ReduceSumSquare Relu Sign TopK""".split()  # noqa: SIM905
 TOLERANCE = {"double": 1e-4, "float16": 2e-3, "bfloat16": 2e-2}
 
 

@@ -50,6 +50,8 @@ CASES = [
     case("TopK", 10, np.round(X), ints(3), outputs=2),
     case("TopK", 11, ints(-(2**63), 5, 5, 0), ints(3), outputs=2),
     case("TopK", 11, np.round(X), ints(2), axis=0, largest=0, outputs=2),
+    case("TopK", 11, np.round(floats(3, 200, 2)), ints(20), axis=1, outputs=2),
+    case("TopK", 11, np.round(floats(200, 3)), ints(20), axis=0, largest=0, outputs=2),
     case("Unique", 11, WORDS, sorted=0, outputs=4),
     case("Unique", 11, np.sign(floats(9, 2)), axis=0, sorted=0, outputs=4),
     case("Clip", 7, X, min=-0.5, max=0.25),
@@ -157,6 +159,17 @@ def test_group_normalization_18_scales_each_group():
     OneNode("GroupNormalization", X, scale, bias, opset=18, num_groups=2).gives(
         *newer.onnxruntime()
     )
+
+
+def test_one_hot_9_gives_a_negative_index_no_class():
+    OneNode("OneHot", ints(-1, 1), ints(2), f32([0, 1]), opset=9).gives(f32([[0, 0], [0, 1]]))
+
+
+def test_an_attention_mask_of_one_key_broadcasts_in_opset_23_and_is_padded_later():
+    query, key, value = (floats(1, 2, 3, 4, seed=seed) for seed in range(3))
+    inputs = query, key, value, np.ones((3, 1), bool)
+    OneNode("Attention", *inputs).gives(*OneNode("Attention", *inputs[:3]).onnxruntime())
+    OneNode("Attention", *inputs, opset=24).gives(value[:, :, :1].repeat(3, 2))
 
 
 def test_forms_from_before_opset_7():

@@ -66,6 +66,13 @@ def test_max_pool_and_its_indices(seed):
     OneNode("MaxPool", x, opset=12, outputs=1 + seed % 3 // 2, **attributes).matches_onnxruntime()
 
 
+@pytest.mark.parametrize("op_type", ["MaxPool", "AveragePool"])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_pool_larger_than_its_input(op_type, stride):
+    options = {"kernel_shape": [3, 2], "strides": [stride, 1]}
+    OneNode(op_type, floats(1, 2, 2, 4), **options).matches_onnxruntime()
+
+
 def test_max_pool_of_the_lowest_integer_never_points_into_the_padding():
     x = np.full((1, 1, 3), -128, np.int8)
     OneNode("MaxPool", x, outputs=2, kernel_shape=[3], pads=[1, 1]).gives(

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from ort_bridge.dtypes import FLOATS, Array
+from ort_bridge.graph import Node
 from ort_provider_cpu.operators.casts import convert
 from ort_provider_cpu.operators.common import (
     check_choice,
@@ -51,12 +52,12 @@ def masked_softmax(scores: Array) -> Array:
     return np.where(hidden, 0, softmax(scores)) if hidden.any() else softmax(scores)
 
 
-def _apply_mask(scores: Array, mask: Array) -> Array:
-    """Keys beyond the end of a short mask are hidden."""
+def _apply_mask(scores: Array, mask: Array, opset: int) -> Array:
+    """From opset 24, keys beyond the end of a short mask are hidden. Before, it broadcasts."""
     if mask.dtype == bool:
         mask = np.where(mask, 0, -np.inf)
-    bias = np.atleast_1d(mask).astype(scores.dtype, copy=False)
-    if bias.shape[-1] < scores.shape[-1] and mask.ndim:
+    bias = mask.astype(scores.dtype, copy=False)
+    if opset >= 24 and bias.ndim and bias.shape[-1] < scores.shape[-1]:
         bias = pad(bias, [0, scores.shape[-1] - bias.shape[-1]], np.array(-np.inf), [-1])
     return np.asarray(scores + np.broadcast_to(bias, scores.shape))
 
@@ -71,6 +72,7 @@ def attention(
     past_value: Array | None = None,
     key_counts: Array | None = None,
     *,
+    node: Node,
     is_causal: int = 0,
     q_num_heads: int = 0,
     kv_num_heads: int = 0,
@@ -97,7 +99,7 @@ def attention(
     scale = 1 / math.sqrt(query.shape[3]) if scale is None else scale
     raw = grouped_product(query * scale, key.mT)
     capped = softcap * np.tanh(raw / softcap) if softcap else raw
-    scores = capped if mask is None else _apply_mask(capped, mask)
+    scores = capped if mask is None else _apply_mask(capped, mask, node.opset)
 
     keys = np.arange(key.shape[2])
     if key_counts is not None:

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from ort_bridge.dtypes import INTEGERS, Array
+from ort_bridge.graph import Node
 from ort_provider_cpu.operators.common import (
     along,
     ceil_div,
@@ -45,13 +46,14 @@ def arange(start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> 
 
 
 @kernel("OneHot")
-def one_hot(indices: Array, depth: Array, values: Array, *, axis: int = -1) -> Array:
+def one_hot(indices: Array, depth: Array, values: Array, *, node: Node, axis: int = -1) -> Array:
     classes = int(to_scalar(depth, "depth"))
     if classes < 1 or values.size != 2:
         raise ValueError("depth must be positive, and values must hold an off and an on value")
     axis = to_axis(axis, indices.ndim + 1)
     check_size([max(indices.size, 1), classes], np.int64)
     chosen = np.expand_dims(indices.astype(np.int64), axis)
-    chosen = np.where(chosen < 0, chosen + classes, chosen)
+    if node.opset >= 11:  # until then, a negative index chose no class
+        chosen = np.where(chosen < 0, chosen + classes, chosen)
     hot = chosen == along(np.arange(classes), axis, chosen.ndim)
     return np.asarray(values.take(hot.astype(np.intp)))

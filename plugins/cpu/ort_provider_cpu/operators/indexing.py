@@ -27,6 +27,8 @@ def gather(x: Array, indices: Array, *, axis: int = 0) -> Array:
     axis = to_axis(axis, x.ndim)
     check_indices(indices, x.shape[axis])
     shape = check_size(x.shape[:axis] + indices.shape + x.shape[axis + 1 :], x.dtype)
+    if 0 in shape:  # `take` would still loop over the other axes, however long
+        return np.empty(shape, x.dtype)
     return x.take(indices.ravel(), axis).reshape(shape)
 
 

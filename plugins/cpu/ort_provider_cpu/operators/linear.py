@@ -53,7 +53,11 @@ def gemm(
 @kernel("Einsum", types=NUMBERS)
 def einsum(*inputs: Array, equation: str) -> Array:
     check_same_type(*inputs)
-    result = np.einsum(equation.replace(" ", ""), *inputs, optimize=len(inputs) > 1)
+    equation = equation.replace(" ", "")
+    if len(inputs) == 1 and inputs[0].dtype in FLOATS:  # a plain sum, which must not drift
+        result = np.einsum(equation, inputs[0], dtype=np.float64)
+    else:
+        result = np.einsum(equation, *inputs, optimize=True)
     return np.asarray(result, inputs[0].dtype)
 
 

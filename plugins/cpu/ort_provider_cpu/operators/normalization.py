@@ -156,7 +156,7 @@ def lp_normalization(x: Array, *, axis: int = -1, p: int = 2) -> Array:
 def local_response_normalization(
     x: Array, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Any:
-    squares = np.square(x).reshape(len(x), 1, x.shape[1], math.prod(x.shape[2:]))
+    squares = np.square(x).reshape(x.shape[0], 1, x.shape[1], math.prod(x.shape[2:]))
     window = Window(squares.shape[2:], [size, 1], auto_pad="SAME_UPPER")
     sums = window.reduce(np.add, squares, 0).reshape(x.shape)
     return x / (bias + alpha / size * sums) ** beta

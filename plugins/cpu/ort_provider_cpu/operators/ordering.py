@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from ort_bridge.dtypes import HALVES, Array
-from ort_provider_cpu.operators.common import on_axis, to_axis, to_scalar
+from ort_provider_cpu.operators.common import to_axis, to_scalar
 from ort_provider_cpu.operators.registry import kernel
+
+_SHORTLIST_RATIO = 8  # TopK sorts everything unless it wants less than this fraction
 
 
 def _sortable(x: Array) -> Array:
@@ -30,6 +32,23 @@ kernel("ArgMax")(_searching(np.argmax))
 kernel("ArgMin")(_searching(np.argmin))
 
 
+def _ranked(keys: Array, largest: int) -> Array:
+    """The stable order of the last axis. Negating keys would overflow, and misplace NaN."""
+    if not largest:
+        return keys.argsort(stable=True)
+    return keys.shape[-1] - 1 - keys[..., ::-1].argsort(stable=True)[..., ::-1]
+
+
+def _shortlist(keys: Array, count: int, largest: int) -> Array:
+    """Where the best `count` of the last axis are, found in linear time."""
+    last = keys.shape[-1] - count if largest else count - 1
+    cutoff = np.partition(keys, last)[..., last, None]
+    better, level = keys > cutoff if largest else keys < cutoff, keys == cutoff
+    vacancies = count - np.count_nonzero(better, -1, keepdims=True)
+    chosen = better | (level & (level.cumsum(-1) <= vacancies))
+    return chosen.nonzero()[-1].reshape(*keys.shape[:-1], count)
+
+
 @kernel("TopK")
 def top_k(
     x: Array,
@@ -45,11 +64,14 @@ def top_k(
     count, size = k if k_input is None else to_scalar(k_input, "K"), x.shape[axis]
     if not 0 <= count <= size:
         raise ValueError(f"K is {count}, but axis {axis} has {size} elements")
-    if largest:  # negating the keys would overflow integers and misplace NaN
-        order = np.flip(np.flip(_sortable(x), axis).argsort(axis, stable=True), axis)
-        indices = size - 1 - order[on_axis(axis, slice(count))]
+    keys = np.moveaxis(_sortable(x), axis, -1)
+    if 0 < count < size // _SHORTLIST_RATIO and keys.size and not np.isnan(keys).any():
+        places = _shortlist(keys, count, largest)
+        order = _ranked(np.take_along_axis(keys, places, -1), largest)
+        indices = np.take_along_axis(places, order, -1)
     else:
-        indices = _sortable(x).argsort(axis, stable=True)[on_axis(axis, slice(count))]
+        indices = _ranked(keys, largest)[..., :count]
+    indices = np.moveaxis(indices, -1, axis)
     return np.take_along_axis(x, indices, axis), indices
 
 

@@ -27,7 +27,7 @@ from ort_provider_cpu.operators.windows import Window, per_axis
 def max_pool(
     x: Array, *, node: Node, kernel_shape: Ints, storage_order: int = 0, **placement: Any
 ) -> Array | tuple[Array, Array]:
-    window = Window(x.shape[2:], kernel_shape, **placement)
+    window = Window(x.shape[2:], kernel_shape, pooling=True, **placement)
     lowest = np.iinfo(x.dtype).min if x.dtype in INTEGERS else -np.inf
     y = window.reduce(np.maximum, x, lowest)
     if node.output(1) is None:
@@ -48,7 +48,7 @@ def max_pool(
 def average_pool(
     x: Array, *, kernel_shape: Ints, count_include_pad: int = 0, **placement: Any
 ) -> Array:
-    window = Window(x.shape[2:], kernel_shape, **placement)
+    window = Window(x.shape[2:], kernel_shape, pooling=True, **placement)
     totals = window.reduce(np.add, x.astype(np.float64), 0)
     for axis, slide in enumerate(window.slides, start=2):
         # What ceil_mode adds beyond the stated padding is never counted.
@@ -61,7 +61,7 @@ def average_pool(
 
 @kernel("LpPool", types=FLOATS)
 def lp_pool(x: Array, *, kernel_shape: Ints, p: float = 2, **placement: Any) -> Array:
-    window = Window(x.shape[2:], kernel_shape, **placement)
+    window = Window(x.shape[2:], kernel_shape, pooling=True, **placement)
     totals = window.reduce(np.add, np.abs(x, dtype=np.float64) ** p, 0)
     return np.asarray(totals ** (1 / p), x.dtype)
 

@@ -32,7 +32,7 @@ def string_split(x: Array, *, delimiter: str = "", maxsplit: int = -1) -> tuple[
 
 @kernel("RegexFullMatch", types=[STRING])
 class RegexFullMatch:
-    def __init__(self, *, pattern: str) -> None:
+    def __init__(self, *, pattern: str = "") -> None:
         self._match = compile_re2(pattern).fullmatch
 
     def __call__(self, x: Array) -> Array:

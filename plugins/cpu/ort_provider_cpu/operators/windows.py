@@ -86,7 +86,9 @@ class Window:
         strides: Ints | None = None,
         dilations: Ints | None = None,
         ceil_mode: int = 0,
+        pooling: bool = False,
     ) -> None:
+        """A pool's window may be larger than its padded input, as in onnxruntime."""
         rank = len(spatial)
         if not rank or len(kernel_shape) != rank:
             raise ValueError(
@@ -111,8 +113,9 @@ class Window:
                 steps = ceil_div(size + before + after - span, stride) + 1
                 steps -= (steps - 1) * stride >= size + before
             else:
-                steps = (size + before + after - span) // stride + 1
-            if steps < (1 if size else 0):
+                room = size + before + after - span
+                steps = (ceil_div(room, stride) if pooling and room < 0 else room // stride) + 1
+            if steps < (1 if size and not pooling else 0):
                 raise ValueError(
                     f"a window of {span} does not fit a dimension of {size}, "
                     f"padded by {before} and {after}"
