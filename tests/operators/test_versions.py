@@ -172,6 +172,16 @@ def test_an_attention_mask_of_one_key_broadcasts_in_opset_23_and_is_padded_later
     OneNode("Attention", *inputs, opset=24).gives(value[:, :, :1].repeat(3, 2))
 
 
+def test_attention_gives_all_its_outputs_when_ranks_are_not_declared():
+    node = OneNode(
+        "Attention", *[floats(1, 2, 3, 4)] * 3, None, *[floats(1, 2, 5, 4)] * 2, outputs=4
+    )
+    expected = node.reference()
+    for port in node.model.graph.input:
+        port.type.tensor_type.ClearField("shape")
+    node.gives(*expected)
+
+
 def test_forms_from_before_opset_7():
     column = CHANNELS[0][:, None]
     OneNode("Sub", X, CHANNELS[0], opset=6, broadcast=1, axis=1).gives(X - column)

@@ -84,8 +84,10 @@ class OnnxRules:
         # Some of its rules read a size that is not known as 0.
         guessing = any(static(known.shape) is None for known in types if known)
         for index, known in enumerate(answer):
-            if known.shape:
-                trusted = index < _RANKS_FROM.get(node.op_type, len(answer))
+            trusted = index < _RANKS_FROM.get(node.op_type, len(answer))
+            if not trusted and any(given and given.shape is None for given in types):
+                answer[index] = without_shapes(known)  # it may call an unknown rank 0
+            elif known.shape:
                 sizes = (n if trusted and (n or not guessing) else None for n in known.shape)
                 answer[index] = known._replace(shape=tuple(sizes))
         return answer

@@ -46,9 +46,10 @@ OrtbStatus window_place(Step *step, const Placement *placement, const OrtbValue 
             slide->steps = 1 - floor_div(-room, slide->stride);
             slide->steps -= (slide->steps - 1) * slide->stride >= slide->size + slide->before;
         } else {
-            slide->steps = 1 + floor_div(room, slide->stride);
+            slide->steps = 1 + (placement->may_overshoot ? room / slide->stride
+                                                         : floor_div(room, slide->stride));
         }
-        REQUIRE(slide->steps >= (slide->size ? 1 : 0),
+        REQUIRE(slide->steps >= (slide->size && !placement->may_overshoot ? 1 : 0),
                 "a window of %ld does not fit a dimension of %ld, padded by %ld and %ld", span,
                 slide->size, slide->before, slide->after);
     }

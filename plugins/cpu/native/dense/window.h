@@ -19,10 +19,11 @@ enum { PAD_AS_STATED, PAD_SAME_UPPER, PAD_SAME_LOWER };
     int32_t ceil_mode;
 typedef struct Placement {
     PLACEMENT_PARAMS
+    bool may_overshoot; /* as in onnxruntime, a pool may be larger than its padded input */
 } Placement;
 #define PLACEMENT_OF(params)                                                                       \
     (&(Placement){(params)->kernel, (params)->strides, (params)->dilations, (params)->pads,        \
-                  (params)->auto_pad, (params)->ceil_mode})
+                  (params)->auto_pad, (params)->ceil_mode, false})
 
 /* How the window moves along one axis: tap t of step s reads s * stride + t * dilation - before. */
 typedef struct Slide {

@@ -96,7 +96,9 @@ static void pool_pixels(void *context, int64_t begin, int64_t end, int32_t worke
 
 static OrtbStatus run_pool(Step *step, const Pool *params) {
     Pooling job = {.params = params, .x = step->in[0]->data};
-    TRY(window_place(step, PLACEMENT_OF(params), step->in[0], false, &job.window));
+    Placement *placement = PLACEMENT_OF(params);
+    placement->may_overshoot = true;
+    TRY(window_place(step, placement, step->in[0], false, &job.window));
     int64_t shape[SPATIAL_RANK + 2], channels = job.window.channels;
     window_result_shape(&job.window, channels, shape);
     TRY(step_output(step, 0, ORTB_FLOAT32, job.window.rank + 2, shape));
