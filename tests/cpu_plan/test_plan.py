@@ -111,3 +111,28 @@ def test_a_real_model_touches_no_python_during_a_run(name):
     with python_steps() as found:
         open_session(path)
     assert found == []
+
+
+SPELLED_TRANSPOSE = """
+g (float[n, 3, t, 2] x) => (float[] y) {
+    shape = Shape(x)
+    length = Slice(shape, start, end)
+    batch = Slice(shape, zero, two)
+    flat_shape = Concat<axis = 0>(rest, length, two)
+    flat = Reshape(x, flat_shape)
+    swapped = Transpose<perm = [0, 2, 1]>(flat)
+    last = Slice(shape, two, three)
+    full_shape = Concat<axis = 0>(batch, two, last)
+    y = Reshape(swapped, full_shape)
+}"""
+
+
+@pytest.mark.parametrize("start", [-2, 0])
+@pytest.mark.parametrize("shape", [(2, 3, 4, 2), (0, 3, 4, 2), (2, 3, 0, 2)])
+def test_a_transpose_between_reshapes_is_fused_only_when_it_swaps_the_last_axes(start, shape):
+    lists = {"start": start, "end": start + 1, "zero": 0, "two": 2, "three": 3, "rest": -1}
+    model = parse(SPELLED_TRANSPOSE, **{name: np.array([item]) for name, item in lists.items()})
+    x = np.arange(np.prod(shape), dtype=F32).reshape(shape)
+    (y,) = native_session(model).run(None, {"x": x})
+    assert_same(y, native_session(model, level=0).run(None, {"x": x})[0])
+    assert np.array_equal(y, x.swapaxes(2, 3)) == (start == -2 or x.size == 0)
