@@ -37,7 +37,8 @@ class _Describer:
     """Turns a graph into plain data, with values and symbols numbered in order of appearance."""
 
     def __init__(self) -> None:
-        self._values: dict[Value, int] = {}
+        self._values: dict[Value, object] = {}
+        self._numbered = 0
         self._symbols: dict[str, int] = {}
 
     def graph(self, graph: Graph) -> object:
@@ -58,8 +59,12 @@ class _Describer:
     def value(self, value: Value | None) -> object:
         if value is None or value in self._values:
             return value and self._values[value]
-        self._values[value] = len(self._values)
-        return self.attribute(value.type), self.attribute(value.constant)
+        if value.constant is not None:
+            # By contents, so that it makes no difference whether equal constants are shared.
+            return self._values.setdefault(value, self.attribute(value.constant))
+        self._numbered += 1
+        self._values[value] = self._numbered
+        return self.attribute(value.type)
 
     def attribute(self, item: Any) -> object:
         if isinstance(item, Graph):

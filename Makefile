@@ -1,0 +1,61 @@
+# Each target does its own set-up, in $(VENV). All that it needs is Python 3.11+ and a C compiler.
+PYTHON ?= python3
+VENV ?= .venv
+
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
+PLUGINS := $(dir $(wildcard plugins/*/pyproject.toml))
+C_FILES = $(shell git ls-files '*.c' '*.h' '*.cu' '*.cuh' '*.cpp' | grep -v 'ortb\.h$$')
+# Poisoned heaps turn a pointer that outlives its owner into a failure.
+PYTEST := PYTHONMALLOC=debug MALLOC_PERTURB_=165 $(BIN)/python -m pytest -q -n auto
+
+.PHONY: demo test test-all test-long lint bench build clean
+
+demo: build
+	@$(BIN)/python -m demo
+
+test: build $(VENV)/test.installed
+	$(PYTEST) -m "not full and not long" tests
+
+test-all: build $(VENV)/everything.installed
+	$(PYTEST) -m "not long"
+
+test-long: build $(VENV)/everything.installed
+	$(PYTEST) -m long
+
+lint: build $(VENV)/lint.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	PYTHONPATH=$(subst $() ,:,$(PLUGINS)) $(BIN)/lint-imports
+	@$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+	$(BIN)/python -m ort_bridge.abi --check
+
+bench: build $(VENV)/test.installed $(VENV)/models.installed
+	$(BIN)/python -m tests.benchmarks $(BENCH)
+
+build: $(VENV)/core.installed
+	@$(BIN)/python setup.py --quiet build_ext --inplace
+
+clean:
+	rm -rf $(VENV) build *.egg-info ort_bridge/*.so plugins/cpu/ort_provider_cpu/*.so
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) install "pip>=25.1"
+
+# Compiling first leaves objects in build/, which later builds reuse.
+$(VENV)/core.installed: $(VENV)/build.installed
+	$(BIN)/python setup.py --quiet build_ext --inplace
+	$(PIP) install --no-build-isolation --editable .
+	@touch $@
+
+# No extra is installed: the vendors' libraries that tests need are listed in the groups.
+$(VENV)/everything.installed: $(VENV)/core.installed $(VENV)/all.installed $(PLUGINS:=pyproject.toml)
+	$(PIP) install --no-deps --no-build-isolation $(PLUGINS:%=--editable ./%)
+	@touch $@
+
+.PRECIOUS: $(VENV)/%.installed
+$(VENV)/%.installed: pyproject.toml | $(BIN)/python
+	$(PIP) install --group $*
+	@touch $@
