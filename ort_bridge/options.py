@@ -10,9 +10,6 @@ OptionValue: TypeAlias = str | int | float | bool
 
 KINDS: tuple[type, ...] = (str, int, float, bool)
 """In the order of `OrtbOptionKind`."""
-RUN_TIME_OPTIONS = b"ortb.run_time_options", 1
-"""The name and version of the provider's extension that lists the options which do not affect its
-artifacts: an array of `const char *` that ends with NULL."""
 _TRUTH = {"1": True, "true": True, "0": False, "false": False}
 
 

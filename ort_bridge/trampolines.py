@@ -11,7 +11,7 @@ from ort_bridge._c import address, decode, encode, fallible, ffi, host, infallib
 from ort_bridge.backend import Backend, Direction, Executable, Settings
 from ort_bridge.call import Call
 from ort_bridge.errors import Fail
-from ort_bridge.options import KINDS, RUN_TIME_OPTIONS, Option, parse_option
+from ort_bridge.options import KINDS, Option, parse_option
 from ort_bridge.unflatten import GraphReader
 from ort_bridge.values import read_values, write_values
 
@@ -37,8 +37,6 @@ class Table:
         self.options, self.backend = options, backend
         self._texts: list[Any] = []
         self._specs = ffi.new("OrtbOptionSpec[]", [self._spec(option) for option in options])
-        names = [self._text(option.name) for option in options if not option.affects_artifacts]
-        self.run_time_options = ffi.new("char *[]", [*names, ffi.NULL])
         self._table = table = ffi.new("OrtbProvider *")
         table.abi_major, table.abi_minor = host.abi_major, host.abi_minor
         table.abi_hash = host.abi_hashes[host.abi_minor]
@@ -58,7 +56,8 @@ class Table:
         choices = self._text("|".join(map(str, option.choices))) if option.choices else ffi.NULL
         kind = KINDS.index(type(option.default))
         default = int(option.default) if isinstance(option.default, bool) else option.default
-        return self._text(option.name), kind, self._text(default), choices, self._text(option.help)
+        name, text, help_text = map(self._text, (option.name, default, option.help))
+        return name, kind, text, choices, help_text, not option.affects_artifacts
 
 
 @dataclass
@@ -199,11 +198,3 @@ def sdk_device_copy(
 @fallible(1)
 def sdk_device_synchronize(instance: Any, call: Any) -> None:
     _get(instance).backend.device.synchronize()
-
-
-def sdk_get_extension(context: Any, name: Any, version: int) -> Any:
-    known = (ffi.string(name), version) == RUN_TIME_OPTIONS
-    return _get(context).run_time_options if known else ffi.NULL
-
-
-ffi.def_extern()(sdk_get_extension)

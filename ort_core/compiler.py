@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ort_bridge.errors import OrtError, Unsupported
-from ort_bridge.graph import Graph, Value
+from ort_bridge.graph import Graph, Node, Value
 from ort_bridge.host.instance import Instance
 from ort_bridge.host.program import TO_HOST, Program
 from ort_bridge.host.runtime import Runtime
@@ -26,10 +26,13 @@ class Compiler:
 
     def compile(self, graph: Graph, consume: bool = False) -> tuple[Program, Placement]:
         """With `consume`, the graph loses each weight as soon as its last user has a copy."""
-        assignment = assign(graph, self._instances)
+        first = assignment = assign(graph, self._instances)
         while assignment.unclaimed:
             if not rescue(graph, assignment.unclaimed):
-                raise Unsupported(self._describe_unclaimed(assignment))
+                # Speak of the model's own nodes, not of what they have been expanded into.
+                left = set(assignment.unclaimed)
+                own = [node for node in first.unclaimed if node in left] or first.unclaimed
+                raise Unsupported(self._describe_unclaimed(own, first.reasons))
             assignment = assign(graph, self._instances)
         return self._build(graph, assignment, consume)
 
@@ -70,15 +73,12 @@ class Compiler:
         ports = _names(graph.inputs), _names(graph.outputs)
         return program, Placement(graph.name, *ports, placed, builder.copies)
 
-    def _describe_unclaimed(self, assignment: Assignment) -> str:
-        nodes = assignment.unclaimed
+    def _describe_unclaimed(self, nodes: list[Node], reasons: dict[Node, dict[str, str]]) -> str:
         lines = [f"no provider takes {len(nodes)} of the model's nodes:"]
         for node in nodes[:_NODES_SHOWN]:
             types = ", ".join(str(value.type) for value in node.inputs if value)
             lines.append(f"  {node}, opset {node.opset}, on {types or 'no inputs'}")
-            lines += [
-                f"    {name}: {why}" for name, why in assignment.reasons.get(node, {}).items()
-            ]
+            lines += [f"    {name}: {why}" for name, why in reasons.get(node, {}).items()]
         if rest := sorted({node.qualified_type for node in nodes[_NODES_SHOWN:]}):
             lines.append(f"  and {len(nodes) - _NODES_SHOWN} more: {', '.join(rest)}")
         return "\n".join([*lines, self._remedy])

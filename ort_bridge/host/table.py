@@ -12,7 +12,7 @@ from ort_bridge.abi.record import AbiRecord, incompatibility
 from ort_bridge.errors import AbiMismatchError, InvalidArgument, ProviderUnavailableError
 from ort_bridge.hooks import hookimpl
 from ort_bridge.host.runtime import Runtime
-from ort_bridge.options import KINDS, RUN_TIME_OPTIONS, Option, OptionValue, parse_option
+from ort_bridge.options import KINDS, Option, OptionValue, parse_option
 
 _REQUIRED = ("name", "version", "create", "claim", "compile", "run", "release", "destroy")
 
@@ -54,8 +54,7 @@ class ProviderTable:
         self.name, self.version = decode(table.name), decode(table.version)
         try:
             specs = (table.options[index] for index in range(table.option_count))
-            run_time = _run_time_options(table)
-            self.options = {decode(spec.name): _option(spec, run_time) for spec in specs}
+            self.options = {option.name: option for option in map(_option, specs)}
         except (ValueError, IndexError, RuntimeError) as error:  # RuntimeError: cffi met NULL
             raise AbiMismatchError(f"declares a malformed option ({error})") from error
 
@@ -86,16 +85,7 @@ class ProviderTable:
         return values
 
 
-def _run_time_options(table: Any) -> list[str]:
-    found = table.get_extension and table.get_extension(table.context, *RUN_TIME_OPTIONS)
-    pointers = ffi.cast("char **", found)
-    names: list[str] = []
-    while pointers and len(names) < table.option_count and pointers[len(names)]:
-        names.append(decode(pointers[len(names)]))
-    return names
-
-
-def _option(spec: Any, run_time: list[str]) -> Option:
+def _option(spec: Any) -> Option:
     kind = KINDS[spec.kind]
     choices = decode(spec.choices).split("|") if spec.choices else []
     return Option(
@@ -103,5 +93,5 @@ def _option(spec: Any, run_time: list[str]) -> Option:
         parse_option(kind, decode(spec.default_text)),
         decode(spec.help),
         [parse_option(kind, choice) for choice in choices],
-        affects_artifacts=decode(spec.name) not in run_time,
+        affects_artifacts=not spec.run_time_only,
     )

@@ -248,6 +248,7 @@ typedef struct OrtbOptionSpec {
     const char *default_text;
     const char *choices; /* the allowed texts, separated by '|'; NULL allows any */
     const char *help;
+    int32_t run_time_only; /* 1 leaves it out of the artifact cache's keys: a stream, a limit */
 } OrtbOptionSpec;
 
 /* An option's value, or one of the session's config entries (which are all strings). */
@@ -462,7 +463,7 @@ typedef const OrtbProvider *(*OrtbEntryFunction)(const OrtbProviderHost *host);
 
 /* ORTB_STAMP_BEGIN: written by `python -m ort_bridge.abi` */
 #define ORTB_ABI_MINOR 0
-#define ORTB_ABI_HASH_1_0 "0ab7d54cab1d319ae4456a4b7946bb044f2afff4a0e0699e93295a0cbce42945"
+#define ORTB_ABI_HASH_1_0 "3b2a2f8d444a27ea4c805efa52abefd8653f783fd933df6046d7542b0b7307ea"
 #define ORTB_ABI_HASHES ORTB_ABI_HASH_1_0
 ORTB_ASSERT(sizeof(OrtbString) == 16);
 ORTB_FIELD(OrtbString, data, 0, const char *);
@@ -518,12 +519,13 @@ ORTB_FIELD(OrtbGraph, nodes, 24, const OrtbNode *);
 ORTB_FIELD(OrtbGraph, values, 32, const OrtbValueInfo *);
 ORTB_FIELD(OrtbGraph, inputs, 40, const int32_t *);
 ORTB_FIELD(OrtbGraph, outputs, 48, const int32_t *);
-ORTB_ASSERT(sizeof(OrtbOptionSpec) == 40);
+ORTB_ASSERT(sizeof(OrtbOptionSpec) == 48);
 ORTB_FIELD(OrtbOptionSpec, name, 0, const char *);
 ORTB_FIELD(OrtbOptionSpec, kind, 8, OrtbOptionKind);
 ORTB_FIELD(OrtbOptionSpec, default_text, 16, const char *);
 ORTB_FIELD(OrtbOptionSpec, choices, 24, const char *);
 ORTB_FIELD(OrtbOptionSpec, help, 32, const char *);
+ORTB_FIELD(OrtbOptionSpec, run_time_only, 40, int32_t);
 ORTB_ASSERT(sizeof(OrtbOption) == 32);
 ORTB_FIELD(OrtbOption, name, 0, const char *);
 ORTB_FIELD(OrtbOption, text, 8, const char *);

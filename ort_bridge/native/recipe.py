@@ -34,7 +34,6 @@ extern "Python" {
     void sdk_device_free(void *, void *);
     OrtbStatus sdk_device_copy(void *, OrtbCall *, void *, void *, uint64_t, OrtbDirection);
     OrtbStatus sdk_device_synchronize(void *, OrtbCall *);
-    void *sdk_get_extension(void *, char *, uint32_t);
 }
 """
 

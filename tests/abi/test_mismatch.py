@@ -72,7 +72,9 @@ def test_a_newer_header_can_target_this_host(install_native):
 def test_an_old_provider_runs_on_a_host_with_an_appended_slot(install_native, site, tmp_path):
     native = install_native(headers.CURRENT)
     newer = tmp_path / "newer"
-    shutil.copytree(ROOT / "ort_bridge", newer / "ort_bridge", ignore=shutil.ignore_patterns("*.so"))
+    shutil.copytree(
+        ROOT / "ort_bridge", newer / "ort_bridge", ignore=shutil.ignore_patterns("*.so")
+    )
     shutil.copy(ROOT / "setup.py", newer)
     (newer / "ort_bridge/include/ortb.h").write_text(headers.released("newer_minor"))
     (newer / "model.onnx").write_bytes(MODEL.SerializeToString())
@@ -148,7 +150,9 @@ def test_a_stale_python_provider_is_never_imported(site, name, manifest):
 
 def test_a_python_provider_with_a_swapped_library_is_never_imported(site, name):
     manifest = packages.python_manifest(extra='linked_libraries = ["_half*.so"]')
-    package = packages.install(site, name, {"__init__.py": NEVER_IMPORT, "ort_provider.toml": manifest})
+    package = packages.install(
+        site, name, {"__init__.py": NEVER_IMPORT, "ort_provider.toml": manifest}
+    )
     header = headers.released("extra_slot")
     packages.compile_library(SOURCE, header, package / "_half.abi3.so", '-DMARKER=""')
     assert "_half.abi3.so" in refusal(name)

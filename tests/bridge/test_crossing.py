@@ -22,7 +22,10 @@ def test_every_element_type_has_the_size_and_bytes_that_onnx_gives_it(dtype, sha
     array = (np.arange(np.prod(shape)) % 2 + 0.0).reshape(shape).astype(dtype)
     expected = onnx.numpy_helper.from_array(array)
     ref = to_abi(array)
-    assert (pointer_of(ref).dtype, pointer_of(ref).size) == (expected.data_type, len(expected.raw_data))
+    assert (pointer_of(ref).dtype, pointer_of(ref).size) == (
+        expected.data_type,
+        len(expected.raw_data),
+    )
     if dtype in dtypes.PACKED:
         assert dtypes.pack(array).tobytes() == expected.raw_data
     back = from_abi(ref)

@@ -39,6 +39,14 @@ def test_the_fingerprint_ignores_names():
 
 
 def test_the_fingerprint_covers_everything_else():
-    changes = {"last": 1e-9, "alpha": 2.0, "rows": 4, "op": "X", "opset": 9, "swap": 1, "dtype": "i4"}
+    changes = {
+        "last": 1e-9,
+        "alpha": 2.0,
+        "rows": 4,
+        "op": "X",
+        "opset": 9,
+        "swap": 1,
+        "dtype": "i4",
+    }
     prints = {fingerprint(gemm(**{key: value})) for key, value in changes.items()}
     assert len(prints | {fingerprint(gemm())}) == len(changes) + 1

@@ -90,7 +90,12 @@ def test_an_unavailable_provider_warns_if_another_named_one_loads_and_else_raise
 def test_available_providers_leave_out_those_that_cannot_work():
     with pytest.warns(ProviderWarning, match="broken"):
         names = ort.get_available_providers()
-    assert [name.removesuffix("ExecutionProvider") for name in names] == ["Fast", "Decent", "ShyOne", "CPU"]
+    assert [name.removesuffix("ExecutionProvider") for name in names] == [
+        "Fast",
+        "Decent",
+        "ShyOne",
+        "CPU",
+    ]
 
 
 @pytest.mark.parametrize("providers", ["cpu", [3], [("cpu", "x")], [("cpu", {}, {})]])

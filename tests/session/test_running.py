@@ -23,7 +23,10 @@ def session():
 @pytest.mark.parametrize(
     ("feed", "message"),
     [
-        ({"x": X}, r"input 'k' \(tensor\(int64\)\) is missing. Expected \['x', 'k'\], given \['x'\]"),
+        (
+            {"x": X},
+            r"input 'k' \(tensor\(int64\)\) is missing. Expected \['x', 'k'\], given \['x'\]",
+        ),
         ({"x": X, "k": K, "z": K}, "the model has no input 'z'"),
         ({"x": X, "K": K}, "'k' .* is missing; the model has no input 'K'"),
         ({"x": X.astype(float), "k": K}, r"input 'x' has type float64; expected tensor\(float\)"),
@@ -52,7 +55,13 @@ def test_outputs_come_in_the_order_asked_for(session):
 def test_inputs_may_be_laid_out_in_any_way(session):
     x = np.arange(6, dtype=np.float32).reshape(2, 3)
     misaligned = np.frombuffer(b"\0" + x.tobytes(), np.float32, offset=1).reshape(2, 3)
-    for form in (x.tolist(), np.asfortranarray(x), x.astype(">f4"), misaligned, x.repeat(2, 1)[:, ::2]):
+    for form in (
+        x.tolist(),
+        np.asfortranarray(x),
+        x.astype(">f4"),
+        misaligned,
+        x.repeat(2, 1)[:, ::2],
+    ):
         assert session.run(["y"], {"x": form, "k": 1})[0].tolist() == (2 * x).tolist()
 
 

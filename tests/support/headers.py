@@ -14,12 +14,17 @@ RELEASE = "    void (*value_release)(OrtbValue *value);"
 EDITS = {
     "extra_slot": [(FREE, f"    void (*murmurhash3)(void);\n{FREE}")],
     "swapped_slots": [(RETAIN, "@"), (RELEASE, RETAIN), ("@", RELEASE)],
-    "retyped_parameter": [("(*allocate)(OrtbCall *call, uint64_t", "(*allocate)(OrtbCall *call, uint32_t")],
+    "retyped_parameter": [
+        ("(*allocate)(OrtbCall *call, uint64_t", "(*allocate)(OrtbCall *call, uint32_t")
+    ],
     "retyped_typedef": [("typedef int32_t OrtbPlace;", "typedef uint32_t OrtbPlace;")],
     "changed_constant": [("    ORTB_CANCELLED = 7,", "    ORTB_CANCELLED = 70,")],
     "grown_array_item": [("} OrtbDim;", "    int64_t stride;\n} OrtbDim;")],
     "newer_minor": [
-        ("} OrtbProviderHost;", f"    ORTB_SINCE({NEXT_MINOR}) void (*later)(void);\n}} OrtbProviderHost;")
+        (
+            "} OrtbProviderHost;",
+            f"    ORTB_SINCE({NEXT_MINOR}) void (*later)(void);\n}} OrtbProviderHost;",
+        )
     ],
     "other_major": [("#define ORTB_ABI_MAJOR 1", "#define ORTB_ABI_MAJOR 2")],
 }
