@@ -12,6 +12,7 @@ from ort_bridge.errors import InvalidArgument
 from ort_bridge.host.program import SKIP, TO_HOST
 from ort_bridge.values import from_abi
 from ort_core.building import build, make_runtime
+from ort_core.explanation import Explanation
 from ort_core.feeds import Feeds
 from ort_core.metadata import ModelMetadata, NodeArg
 from ort_core.options import RunOptions, SessionOptions
@@ -109,6 +110,10 @@ class InferenceSession:
     def get_providers(self) -> list[str]:
         """The providers in use, in order of preference."""
         return [instance.name for instance in self._built.instances]
+
+    def explain(self) -> Explanation:
+        """The partitions, the copies between them, and why each node that fell back did."""
+        return Explanation(self.get_providers(), self._built.placement)
 
     def get_session_options(self) -> SessionOptions:
         return self._sess_options

@@ -125,7 +125,7 @@ class Report:
             "",
             f"Written by `ort conform`, of ort-core {VERSION}. Types are those of the first input.",
             "",
-            "| Operator | Passed | Failed | Declined | Types passed | Commonest reason to decline |",
+            "| Operator | Passed | Failed | Declined | Types passed | Usual reason to decline |",
             "|---|--:|--:|--:|---|---|",
         ]
         for row in self.support():

@@ -154,7 +154,7 @@ class Variations:
         """New elements are drawn from the old, and so stay within the operator's domain."""
         feeds = dict(self._feeds)
         for name, shape in shapes.items():
-            if tuple(shape) != feeds[name].shape:
+            if feeds[name].size and tuple(shape) != feeds[name].shape:
                 picks = self._random.integers(feeds[name].size, size=shape)
                 feeds[name] = np.asarray(feeds[name].ravel()[picks], feeds[name].dtype)
         return feeds
