@@ -109,6 +109,8 @@ def signature(op_type: str, domain: str, opset: int) -> Signature | None:
             f"knows up to {newest}. Upgrade onnx and ort-core, or export with an older opset."
         )
     schema = find_schema(op_type, domain, max(opset, _EARLY.get(op_type, 1)))
+    if schema and schema.deprecated:  # what is left of such a schema may lack its inference
+        schema = find_schema(op_type, domain, schema.since_version - 1) or schema
     if schema is None and find_schema(op_type, domain, newest):
         raise InvalidGraph(f"the operator is newer than the model's opset, which is {opset}")
     return Signature(schema) if schema else None

@@ -24,8 +24,8 @@ REFUSALS = (
     IndexError,
 )
 # From which output on onnx's sizes are not to be trusted, though its ranks are: it overlooks a cache
-# of unknown length in Attention, and broadcasting in the others.
-_RANKS_FROM = {"Attention": 1, "Einsum": 0}
+# of unknown length, broadcasting, and a classifier without intercepts.
+_RANKS_FROM = {"Attention": 1, "Einsum": 0, "LinearClassifier": 1}
 
 
 def attribute_key(node: Node) -> bytes:

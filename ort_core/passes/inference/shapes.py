@@ -117,6 +117,12 @@ def _non_zero(node: Node, facts: Facts) -> Shape:
     return (node.reads()[0].rank or None, None)  # runtimes differ on a scalar
 
 
+@_rule("ai.onnx.ml.FeatureVectorizer ai.onnx.ml.LinearRegressor ai.onnx.ml.SVMRegressor")
+def _rows(node: Node, facts: Facts) -> Shape:
+    shape = shape_of(node)
+    return (shape[0] if len(shape) == 2 else None, None)
+
+
 @_rule("Flatten")
 def _flatten(node: Node, facts: Facts) -> Shape:
     shape, axis = node.reads()[0].shape, node.attributes.get("axis", 1)
