@@ -278,6 +278,10 @@ def windows(node: Node, spatial: Shape, kernel: Shape, facts: Facts) -> Shape:
         room = sizes.add(size, before + after - reach)
         if isinstance(room, int) and room < 0:
             result.append(None)
+        elif "Pool" in node.op_type and stride > 1 and not isinstance(room, int):
+            # Runtimes round up for a pool that is larger than its input, and in ceil mode.
+            how = (before, after, reach, stride, mode, bool(attributes.get("ceil_mode")))
+            result.append(sizes.derived("pool", size, *how))
         elif not attributes.get("ceil_mode") or stride == 1:
             result.append(sizes.floor_divide(sizes.add(room, stride), stride))
         elif isinstance(room, int) and isinstance(size, int) and mode == "NOTSET":

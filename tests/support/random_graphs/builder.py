@@ -18,6 +18,7 @@ JUMPS = {"Floor", "Equal", "Less", "QuantizeLinear", "DynamicQuantizeLinear"}
 ATTRIBUTE_UNTIL = {
     "ReduceMean": ("axes", 18),
     "ReduceMax": ("axes", 18),
+    "ReduceMin": ("axes", 18),
     "ReduceSum": ("axes", 13),
     "Squeeze": ("axes", 13),
     "Unsqueeze": ("axes", 13),
@@ -154,7 +155,7 @@ class Builder:
         for name, item in attributes.items():
             if isinstance(item, float):
                 attributes[name] = float(np.float32(item))
-        if op_type == "Softmax":
+        if op_type.endswith("Softmax"):
             attributes["flatten"] = self.opset < 13
         if moved and inputs[1:]:
             self.overridable.discard(inputs[1].name)

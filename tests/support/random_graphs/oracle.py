@@ -75,11 +75,15 @@ def divide(a, b):
     return a / b if a.dtype.kind == "f" else np.sign(a) * np.sign(b) * (abs(a) // abs(b))
 
 
-def softmax(x, *, axis, flatten=False):
+def log_softmax(x, *, axis, flatten=False):
     require(-x.ndim <= axis < x.ndim)
     axes = tuple(range(axis % x.ndim, x.ndim)) if flatten else axis
-    powers = np.exp(x - x.max(axes, keepdims=True))
-    return powers / powers.sum(axes, keepdims=True)
+    lowered = x - x.max(axes, keepdims=True)
+    return lowered - np.log(np.exp(lowered).sum(axes, keepdims=True))
+
+
+def softmax(x, **how):
+    return np.exp(log_softmax(x, **how))
 
 
 def standardise(x, first, epsilon):
@@ -243,7 +247,9 @@ INEXACT = {
     "PRelu": lambda x, slope: np.where(x < 0, onto(x, slope) * x, x),
     "HardSigmoid": lambda x, *, alpha, beta: np.clip(alpha * x + beta, 0, 1),
     "HardSwish": lambda x: x * np.clip(x / 6 + 0.5, 0, 1),
+    "Elu": lambda x: np.where(x < 0, np.expm1(x), x),
     "Softmax": softmax,
+    "LogSoftmax": log_softmax,
     "ReduceMean": reduction(mean),
     "ReduceSum": reduction(np.sum),
     "LayerNormalization": layer_norm,
@@ -267,6 +273,7 @@ EXACT = {
     "Max": np.maximum,
     "Min": np.minimum,
     "ReduceMax": reduction(np.max),
+    "ReduceMin": reduction(np.min),
     "MaxPool": max_pool,
     "Equal": np.equal,
     "Less": np.less,

@@ -90,7 +90,7 @@ def activation(b, x):
         lambda: b.op(
             "PRelu", x, b.weights(b.pick((1,), x.shape[1:2] + (1,) * (x.rank - 2)), x.dtype)
         ),
-        lambda: b.op(b.pick("Sigmoid", "Tanh", "HardSwish", "Softplus", "Erf"), x),
+        lambda: b.op(b.pick("Sigmoid", "Tanh", "HardSwish", "Softplus", "Erf", "Elu"), x),
         lambda: b.op("HardSigmoid", x, alpha=0.2, beta=0.5),
         lambda: b.op("Gelu", x, approximate=b.pick("none", "tanh")),
         lambda: gelu(b, x),
@@ -186,7 +186,10 @@ def padding(b, x):
 def window(b, rank):
     kernel = b.usually([b.pick(1, 3, 3, 2)] * rank, [b.pick(1, 2, 3, 5) for _ in range(rank)])
     pads = b.pick([k // 2 for k in kernel] * 2, [b.random.randrange(k) for k in kernel * 2])
-    return kernel, {"strides": [b.pick(1, 1, 1, 2)] * rank, "pads": pads}
+    return kernel, {
+        "strides": b.usually([b.pick(1, 1, 1, 2)] * rank, [3, 1, 2][:rank], kernel),
+        "pads": pads,
+    }
 
 
 def convolve(b, x):
@@ -202,6 +205,13 @@ def convolve(b, x):
         op_type, shape = "Conv", (maps, channels // group, *kernel)
     operands = [b.usually(b.weights, b.input)(size) for size in [shape, (maps,)][: b.pick(1, 2)]]
     return epilogue(b, b.op(op_type, x, *operands, **attributes), (maps, *[1] * rank))
+
+
+def joined(b, x):
+    """Two paths from one image, of which only one may have changed its layout."""
+    other = b.pick(lambda b, x: x, activation, excite, instance_norm)(b, x)
+    y = b.op("Conv", x, b.weights((x.shape[1], x.shape[1], *[1] * (x.rank - 2))))
+    return b.op("Concat", y, other, axis=axis_of(b, x)) if b.chance() else b.op("Add", other, y)
 
 
 def pool(b, x):
@@ -234,19 +244,25 @@ def images(b):
         x = b.input((b.pick(1, 1, 2), b.pick(1, 3, 4, 16, 32), *spatial))
     between = [padding, pool, pool, excite, upsample, instance_norm, batch_norm, movement, reduce]
     for _ in range(b.pick(1, 2, 3)):
-        x = b.pick(*between, elementwise)(b, x) if b.chance(0.4) else x
+        x = b.pick(*between, elementwise, activation, padding)(b, x) if b.chance() else x
         require(x.rank > 2 and x.array.size)
-        x = b.pick(convolve, convolve, convolve, pool)(b, x)
+        x = b.pick(convolve, convolve, convolve, joined, pool)(b, x)
+    if b.chance(0.15):
+        b.outputs.append(b.op("Shape", x, **({"start": b.pick(1, -2)} if b.opset >= 15 else {})))
     return b.pick(*between)(b, x) if b.chance() else x
 
 
 def reduce(b, x=None):
     x = x or b.source(1, 2, 3, 4)
     if b.chance(0.25):
-        return b.op("Softmax", x, axis=axis_of(b, x))
+        return b.op(b.pick("Softmax", "LogSoftmax"), x, axis=axis_of(b, x))
     axes = {axis_of(b, x) % x.rank for _ in range(2)}
     operands = [x] if b.chance(0.1) else [x, b.ints(*(a - b.pick(0, x.rank) for a in sorted(axes)))]
-    return b.op(b.pick("ReduceMean", "ReduceSum", "ReduceMax"), *operands, keepdims=b.pick(0, 1))
+    return b.op(
+        b.pick("ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin"),
+        *operands,
+        keepdims=b.pick(0, 1),
+    )
 
 
 def normalization(b):
@@ -279,6 +295,19 @@ def normalization(b):
     return y
 
 
+def spelled_swap(b, x):
+    """Of the last two axes, between two Reshapes whose targets are cut from a shape."""
+    shape = b.op("Shape", b.usually(x, b.input(x.shape)) if b.miss() else x)
+    batch, rows, columns = (
+        b.op("Slice", shape, b.ints(start), b.ints(end), b.ints(0), b.ints(1))
+        for start, end in ((-END, -2), (-2, -1), (-1, END))
+    )
+    flat = b.op("Concat", b.ints(-1), *b.usually((rows, columns), (columns, rows)), axis=0)
+    swapped = swap_last(b, b.op("Reshape", x, flat))
+    batch = b.usually(batch, b.ints(*x.shape[1::-1]))
+    return b.op("Reshape", swapped, b.op("Concat", batch, columns, rows, axis=0))
+
+
 def attention(b):
     batch, heads = b.pick(1, 2, 3), b.pick(1, 2, 4)
     queries, keys, width = b.pick(1, 4, 5, 17), b.pick(1, 4, 8, 17), b.pick(4, 8, 16)
@@ -299,11 +328,8 @@ def attention(b):
             past = b.input((*t.shape[:-2], b.pick(0, 3), t.shape[-1]))
             t = b.op("Concat", past, t, axis=-2)
             t = b.op("Slice", t, b.ints(-length), b.ints(END), b.ints(-2), b.ints(1))
-        if flip and t.rank == 4 and b.chance(0.3):
-            flat = swap_last(b, b.op("Reshape", t, b.ints(-1, *t.shape[-2:])))
-            return b.op(
-                "Reshape", flat, b.ints(*b.usually(t.shape[:2], t.shape[1::-1]), width, length)
-            )
+        if flip and t.rank == 4 and b.chance(0.4):
+            return spelled_swap(b, t)
         return swap_last(b, t) if flip else t
 
     q, k = (
