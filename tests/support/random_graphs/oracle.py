@@ -303,7 +303,7 @@ EXACT = {
     "QuantizeLinear": quantize,
     "DequantizeLinear": dequantize,
     "DynamicQuantizeLinear": dynamic_quantize,
-    "MatMulInteger": lambda a, b, za, zb: (a.astype(np.int32) - za) @ (b.astype(np.int32) - zb),
+    "MatMulInteger": lambda a, b, za, zb: (a - za.astype("i4")) @ (b - onto(b, zb).astype("i4")),
 }
 
 
