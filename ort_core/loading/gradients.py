@@ -93,7 +93,7 @@ class _Tape:
         return self._nodes
 
     def _filled(self, like: Value | None, number: int) -> Value:
-        ones = self("ConstantOfShape", self("Shape", like), value=np.float32([number]))
+        ones = self("ConstantOfShape", self("Shape", like), value=np.array([number], np.float32))
         return self("CastLike", ones, like)
 
     def _summed_to(self, g: Value | None, x: Value | None) -> Value:

@@ -112,5 +112,19 @@ def test_an_empty_batch_gives_an_empty_result(op_type, shape, others, attributes
     OneNode(op_type, floats(0, *shape), *others, **attributes).gives(*(y[:0] for y in one))
 
 
+@pytest.mark.parametrize(
+    ("op_type", "shapes", "attributes"),
+    [
+        ("MatMul", [(HUGE, 0, 2), (1, 2, 3)], {}),
+        ("Einsum", [(HUGE, 0, 2), (HUGE, 2, 0)], {"equation": "bij,bjk->bik"}),
+        ("Attention", [(HUGE, 1, 0, 2)] * 3, {}),
+        ("Unique", [(0, HUGE)], {"axis": 0}),
+    ],
+)
+def test_an_empty_tensor_costs_nothing_however_long_its_other_axes(op_type, shapes, attributes):
+    inputs = [np.empty(shape, f32) for shape in shapes]
+    assert OneNode(op_type, *inputs, **attributes).run(NUMPY)[0].size == 0
+
+
 def test_a_product_over_nothing_is_zero():
     OneNode("MatMul", floats(2, 0), floats(0, 3)).gives(np.zeros((2, 3), f32))

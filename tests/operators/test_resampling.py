@@ -110,5 +110,11 @@ def test_max_roi_pool():
 
 @pytest.mark.parametrize("centered", [0, 1])
 def test_non_max_suppression(centered):
-    inputs = np.abs(floats(2, 60, 4)), floats(2, 3, 60), ints(9), np.float32([0.3]), np.float32([0])
+    inputs = (
+        floats(2, 700, 4) + 3 * centered,
+        floats(2, 3, 700),
+        ints(50),
+        np.float32([0.3]),
+        np.float32([0]),
+    )
     OneNode("NonMaxSuppression", *inputs, center_point_box=centered).matches_onnxruntime()

@@ -18,6 +18,7 @@ from ort_provider_cpu.operators.common import (
     to_dtype,
     widen,
 )
+from ort_provider_cpu.operators.linear import matmul
 from ort_provider_cpu.operators.registry import kernel
 from ort_provider_cpu.operators.slicing import pad
 from ort_provider_cpu.operators.softmax import softmax
@@ -43,7 +44,7 @@ def grouped_product(a: Array, b: Array) -> Array:
         raise ValueError(f"heads of shape {list(a.shape)} and {list(b.shape)} do not match")
     shape = check_size([batch, heads, rows, b.shape[3]], a.dtype)
     stacked = a.reshape(batch, b.shape[1], heads // b.shape[1] * rows, depth)
-    return np.asarray(stacked @ b).reshape(shape)
+    return matmul(stacked, b).reshape(shape)
 
 
 def masked_softmax(scores: Array) -> Array:

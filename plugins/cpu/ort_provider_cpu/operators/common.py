@@ -137,7 +137,7 @@ def on_axis(axis: int, index: slice | Array | int) -> tuple[Any, ...]:
     return (*[slice(None)] * axis, index, ...)
 
 
-def subscript(*items: Any) -> tuple[Any, ...]:
+def subscript(*items: Any) -> tuple[slice, ...]:
     """An index of mixed parts, which NumPy's annotations cannot describe."""
     return items
 

@@ -18,6 +18,7 @@ from ort_provider_cpu.operators.common import (
     check_size,
     to_ints,
 )
+from ort_provider_cpu.operators.linear import matmul
 from ort_provider_cpu.operators.registry import kernel
 from ort_provider_cpu.operators.slicing import pad
 from ort_provider_cpu.operators.windows import AUTO_PADS, Window, per_axis, split_padding
@@ -112,7 +113,7 @@ def conv_transpose(
 
     check_size([batch, group, *w.shape[1:], *spatial], x.dtype)
     filters = w.reshape(group, channels // group, math.prod(w.shape[1:]))
-    columns = filters.mT @ x.reshape(batch, group, channels // group, math.prod(spatial))
+    columns = matmul(filters.mT, x.reshape(batch, group, channels // group, math.prod(spatial)))
     window = Window(full, taps, strides=strides, dilations=dilations)
     y = window.overlap_add(columns.reshape(batch, group * w.shape[1], *taps, *spatial))
     return add_bias(pad(y, [-amount for amount in pads], None, range(2, x.ndim)), bias)

@@ -22,6 +22,8 @@ from ort_provider_cpu.operators.windows import per_axis
 
 # Adaptive sampling takes a sample for each pixel of a region, however far it overshoots the image.
 _MOST_SAMPLES = 1 << 16
+# Enough to share out the cost of a NumPy call, and few enough to stop soon after the limit.
+_BOXES_AT_ONCE = 128
 
 
 def _bilinear_taps(
@@ -119,16 +121,28 @@ def max_roi_pool(x: Array, rois: Array, *, pooled_shape: Ints, spatial_scale: fl
     return y
 
 
-def _suppress(low: Array, high: Array, order: Array, limit: int, threshold: float) -> list[int]:
+def _overlaps(first: Array, second: Array) -> Array:
+    """Intersection over union for each pair. A box is a column: its low corner, then its high."""
+    a, b = first[:, :, None], second[:, None, :]
+    shared = np.maximum(np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2]), 0).prod(0)
+    return np.asarray(shared / ((a[2:] - a[:2]).prod(0) + (b[2:] - b[:2]).prod(0) - shared))
+
+
+def _suppress(corners: Array, order: Array, limit: int, threshold: float) -> Array:
     """Greedily keep boxes in `order`, dropping those that overlap a kept one too much."""
-    areas = (high - low).prod(1)
-    kept: list[int] = []
-    while order.size and len(kept) < limit:
-        best, order = order[0], order[1:]
-        kept.append(best)
-        sides = np.minimum(high[best], high[order]) - np.maximum(low[best], low[order])
-        shared = np.maximum(sides, 0).prod(1)
-        order = order[~(shared / (areas[best] + areas[order] - shared) > threshold)]
+    kept = order[:0]
+    for start in range(0, len(order), _BOXES_AT_ONCE):
+        if len(kept) >= limit:
+            break
+        block = order[start : start + _BOXES_AT_ONCE]
+        clashes = _overlaps(corners.take(kept, 1), corners.take(block, 1)) > threshold
+        block = block[~clashes.any(0)]
+        clashes = np.triu(_overlaps(corners.take(block, 1), corners.take(block, 1)) > threshold, 1)
+        dropped = np.zeros(len(block), bool)
+        for index in np.flatnonzero(clashes.any(1)):
+            if not dropped[index]:
+                dropped |= clashes[index]
+        kept = np.concatenate([kept, block[~dropped]])[:limit]
     return kept
 
 
@@ -152,11 +166,11 @@ def non_max_suppression(
     first, second = boxes[..., :2], boxes[..., 2:]
     if center_point_box:
         first, second = first - second / 2, first + second / 2
-    low, high = np.minimum(first, second), np.maximum(first, second)
+    corners = np.concatenate([np.minimum(first, second), np.maximum(first, second)], -1).mT.copy()
     selected = []
     for image, label in np.argwhere(passing.any(2)):
         candidates = np.flatnonzero(passing[image, label])
         order = candidates[np.argsort(-scores[image, label, candidates], stable=True)]
-        kept = _suppress(low[image], high[image], order, limit, overlap)
-        selected += [(image, label, box) for box in kept]
+        kept = _suppress(corners[image], order, limit, overlap)
+        selected += [(image, label, box) for box in kept.tolist()]
     return np.array(selected, np.int64).reshape(-1, 3)

@@ -24,6 +24,9 @@ def matmul(a: Array, b: Array) -> Array:
     check_same_type(a, b)
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
         raise ValueError(f"shapes {list(a.shape)} and {list(b.shape)} cannot be multiplied")
+    if min(a.ndim, b.ndim) > 1 and not (a.size and b.size):  # NumPy would visit each empty matrix
+        stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        return np.zeros(check_size([*stack, a.shape[-2], b.shape[-1]], a.dtype), a.dtype)
     if a.ndim > 2 and b.ndim == 2:  # one large product is quicker than a stack of small ones
         rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])
         return np.asarray(rows @ b).reshape(*a.shape[:-1], b.shape[1])
@@ -57,7 +60,7 @@ def einsum(*inputs: Array, equation: str) -> Array:
     if len(inputs) == 1 and inputs[0].dtype in FLOATS:  # a plain sum, which must not drift
         result = np.einsum(equation, inputs[0], dtype=np.float64)
     else:
-        result = np.einsum(equation, *inputs, optimize=True)
+        result = np.einsum(equation, *inputs, optimize=all(x.size for x in inputs))
     return np.asarray(result, inputs[0].dtype)
 
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from ort_bridge.dtypes import HALVES, Array
-from ort_provider_cpu.operators.common import to_axis, to_scalar
+from ort_provider_cpu.operators.common import check_size, to_axis, to_scalar
+from ort_provider_cpu.operators.indexing import gather
 from ort_provider_cpu.operators.registry import kernel
 
 _SHORTLIST_RATIO = 8  # TopK sorts everything unless it wants less than this fraction
@@ -36,7 +37,7 @@ def _ranked(keys: Array, largest: int) -> Array:
     """The stable order of the last axis. Negating keys would overflow, and misplace NaN."""
     if not largest:
         return keys.argsort(stable=True)
-    return keys.shape[-1] - 1 - keys[..., ::-1].argsort(stable=True)[..., ::-1]
+    return np.asarray(keys.shape[-1] - 1 - keys[..., ::-1].argsort(stable=True)[..., ::-1])
 
 
 def _shortlist(keys: Array, count: int, largest: int) -> Array:
@@ -46,7 +47,7 @@ def _shortlist(keys: Array, count: int, largest: int) -> Array:
     better, level = keys > cutoff if largest else keys < cutoff, keys == cutoff
     vacancies = count - np.count_nonzero(better, -1, keepdims=True)
     chosen = better | (level & (level.cumsum(-1) <= vacancies))
-    return chosen.nonzero()[-1].reshape(*keys.shape[:-1], count)
+    return np.nonzero(chosen)[-1].reshape(*keys.shape[:-1], count)
 
 
 @kernel("TopK")
@@ -79,11 +80,13 @@ def top_k(
 def unique(x: Array, *, axis: int | None = None, sorted: int = 1) -> tuple[Array, ...]:
     x, axis = (x.ravel(), 0) if axis is None else (x, to_axis(axis, x.ndim))
     keys = _sortable(x)
-    if x.ndim > 1:  # NumPy compares slices only of plain numbers, so rank the elements first
+    if not x.size:  # all the slices are equal
+        keys = np.zeros(check_size([x.shape[axis]], np.int64))
+    elif x.ndim > 1:  # NumPy compares slices only of plain numbers, so rank the elements first
         keys = np.unique(keys.ravel(), return_inverse=True)[1].reshape(x.shape)
-    _, first, inverse, counts = np.unique(keys, True, True, True, axis if x.ndim > 1 else None)
+    _, first, inverse, counts = np.unique(keys, True, True, True, axis if keys.ndim > 1 else None)
     inverse = inverse.ravel()
     if not sorted:
         order = first.argsort()
         first, counts, inverse = first[order], counts[order], order.argsort()[inverse]
-    return x.take(first, axis), first, inverse, counts
+    return gather(x, first, axis=axis), first, inverse, counts

@@ -107,11 +107,11 @@ def _running(ufunc: np.ufunc) -> Callable[..., Array]:
     def apply(x: Array, axis_input: Array, *, exclusive: int = 0, reverse: int = 0) -> Array:
         axis = to_axis(to_scalar(axis_input, "axis"), x.ndim)
         direction = on_axis(axis, slice(None, None, -1 if reverse else 1))
-        y = ufunc.accumulate(x[direction], axis, _accumulator(x)).astype(x.dtype, copy=False)
+        y = np.asarray(ufunc.accumulate(x[direction], axis, _accumulator(x)), x.dtype)
         if exclusive:
             y = np.roll(y, 1, axis)
             y[on_axis(axis, slice(1))] = ufunc.identity
-        return y[direction]
+        return np.asarray(y[direction])
 
     return apply
 

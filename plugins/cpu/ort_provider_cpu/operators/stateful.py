@@ -60,12 +60,14 @@ def linear_attention(
     heads = v_num_heads or kv_num_heads
     query, key = split_heads(query, q_num_heads), split_heads(key, kv_num_heads)
     value = split_heads(value, heads)
+    batch, _, time, depth = query.shape
+    if not depth or not value.shape[3]:
+        raise ValueError("the heads must not be empty")
+    shape = check_size([batch, heads, depth, value.shape[3]])
     if v_num_heads:
         query, key = (item.repeat(heads // kv_num_heads, 1) for item in (query, key))
-    batch, _, time, depth = query.shape
     check_shape("key, split into heads,", key, [batch, heads, time, depth])
     check_shape("value, split into heads,", value, [batch, heads, time, value.shape[3]])
-    shape = check_size([batch, heads, depth, value.shape[3]])
     state = np.zeros(shape, query.dtype) if past is None else past.astype(query.dtype)
     check_shape("past_state", state, shape)
     gate = None if decay is None else np.exp(split_heads(decay, heads))
@@ -75,7 +77,7 @@ def linear_attention(
     state_type = query.dtype if past is None else past.dtype
     kept = 0 if node.output(2) is None else time
     states = np.empty(check_size([batch, kept, *shape[1:]]), state_type)
-    for step in range(time):
+    for step in range(time if y.size else 0):
         now = (slice(None), slice(None), slice(step, step + 1))
         if gate is not None:
             state *= gate[now].mT
