@@ -50,17 +50,25 @@ static inline Epilogue epilogue_from(Epilogue epilogue, int64_t column, int64_t 
     return epilogue;
 }
 
-/* Rows of sums on their way to `c + offsets[row]`. */
-typedef struct Sums {
-    float *data; /* aligned, with each row padded to whole vectors; it is overwritten */
-    int64_t rows, columns;
+/* Kernels apply the bias, the residual and a Clip as they store their sums. Anything else is
+ * quicker as a second pass, over more results at once. */
+static inline bool needs_second_pass(const Epilogue *epilogue) {
+    return epilogue->activation > ACTIVATION_CLIP || epilogue->late_residual;
+}
+
+/* Rows of results, at `c + offsets[row]`. */
+typedef struct Rows {
     float *c;
     const int64_t *offsets;
-} Sums;
+    int64_t rows, columns;
+} Rows;
 
-/* Applies an epilogue and stores the results. */
-typedef void FinishFunction(const Sums *sums, const Epilogue *epilogue);
-ISA_DECLARE(FinishFunction, finish_sums);
+/* The first pass. `sums` is aligned, and each of its rows is padded to whole vectors. */
+typedef void StoreFunction(const void *sums, const Rows *rows, const Epilogue *epilogue);
+ISA_DECLARE(StoreFunction, store_sums);
+
+typedef void SecondPassFunction(const Rows *rows, const Epilogue *epilogue);
+ISA_DECLARE(SecondPassFunction, second_pass);
 
 /* Applies just the activation to `count` floats. `target` may be `source`. */
 typedef void ActivateFunction(float *target, const float *source, int64_t count,

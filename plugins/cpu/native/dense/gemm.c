@@ -9,8 +9,9 @@ enum {
     MOST_BLOCK_ROWS = 40 * TILE_ROWS,
     /* A B of this many floats stays in L2 itself, so a few rows of A at a time can stay in L1. */
     RESIDENT_FLOATS = 40 << 10,
-    RESIDENT_BLOCK_ROWS = 4 * TILE_ROWS,
+    RESIDENT_BLOCK_ROWS = 6 * TILE_ROWS,
     MOST_SPANS = 64,
+    SECOND_PASS_FLOATS = 16 << 10, /* results that wait for the second pass stay in L2 */
 };
 
 int64_t gemm_packed_size(Isa isa, int64_t depth, int64_t columns) {
@@ -114,6 +115,36 @@ static Epilogue block_epilogue(const Gemm *gemm, bool is_first, bool is_last) {
     return epilogue;
 }
 
+/* Where the slab after this one starts in a packed B. After the piece's last, a thread most likely
+ * takes the next chunk of panels, or else starts over with other rows. */
+static int64_t next_slab(const Gemm *gemm, int64_t width, Slab slab, Span columns) {
+    int64_t depth = gemm->taps * gemm->run, end = slab.first_row + slab.rows;
+    if (slab.first_column + width < columns.end)
+        return (slab.first_column + width) * depth + slab.first_row * width;
+    if (end < depth)
+        return columns.begin * depth + end * width;
+    return columns.end < gemm->columns ? columns.end * depth : 0;
+}
+
+/* Has the strip fetch the next slab of B or, if B is in the cache, its share of the next rows of A.
+ */
+static void aim_prefetch(const Gemm *gemm, int64_t width, Slab slab, Span columns, Strip *strip) {
+    int64_t tiles = ceil_div(strip->rows, TILE_ROWS);
+    if (is_resident(gemm) && slab.rows > 0) {
+        int64_t stride =
+            min_i64(gemm->a_strides[GRID_RANK - 1], gemm->run) * (int64_t)sizeof(float);
+        int64_t share = strip->rows * stride / ceil_div(columns.end - columns.begin, width);
+        int64_t last_tap = gemm->tap_offsets ? gemm->tap_offsets[gemm->taps - 1] : 0;
+        strip->ahead = (uintptr_t)(strip->a[strip->rows - 1] + last_tap + gemm->run) +
+                       (slab.first_column - columns.begin) / width * share;
+        strip->ahead_step = ceil_div(share, tiles * slab.rows);
+    } else {
+        strip->ahead =
+            (uintptr_t)gemm->packed + next_slab(gemm, width, slab, columns) * sizeof(float);
+        strip->ahead_step = ceil_div(width * (int64_t)sizeof(float), tiles);
+    }
+}
+
 static void multiply_piece(const GemmKernels *kernels, const Gemm *gemm, Piece piece,
                            float *scratch) {
     const float *a[MOST_BLOCK_ROWS];
@@ -122,43 +153,44 @@ static void multiply_piece(const GemmKernels *kernels, const Gemm *gemm, Piece p
     locate_rows(gemm, piece.first_row, piece.rows, a, c_offsets);
 
     int64_t width = kernels->panel_width, depth = gemm->taps * gemm->run;
-    int64_t first_column = piece.first_panel * width;
-    int64_t end_column = min_i64(piece.end_panel * width, gemm->columns);
-    int64_t group = piece.rows == 1 && gemm->packed ? kernels->row_panels * width : width;
-    int64_t most_depth = block_depth(depth);
-    Strip strip = {.rows = piece.rows, .a = a, .spans = spans, .c_offsets = c_offsets};
-    strip.panel_stride = depth * width;
-    if (gemm->packed && !is_resident(gemm))
-        strip.ahead_step =
-            ceil_div(width * (int64_t)sizeof(float), ceil_div(piece.rows, TILE_ROWS));
-
-    int64_t begin = 0;
+    Span columns = {piece.first_panel * width, min_i64(piece.end_panel * width, gemm->columns)};
+    int64_t widest = piece.rows == 1 && gemm->packed ? kernels->row_panels * width : width;
+    Strip strip = {.rows = piece.rows,
+                   .a = a,
+                   .spans = spans,
+                   .b = scratch,
+                   .panel_stride = depth * width,
+                   .c_offsets = c_offsets,
+                   .ahead = (uintptr_t)scratch};
+    int64_t begin = 0, unfinished = columns.begin;
     do {
-        int64_t end =
-            list_spans(gemm, begin, min_i64(depth, begin + most_depth), spans, &strip.span_count);
+        int64_t end = list_spans(gemm, begin, min_i64(depth, begin + block_depth(depth)), spans,
+                                 &strip.span_count);
         Epilogue epilogue = block_epilogue(gemm, begin == 0, end == depth);
-        for (int64_t column = first_column; column < end_column; column += strip.columns) {
+        for (int64_t column = columns.begin; column < columns.end;) {
             strip.columns =
-                end_column - column >= group ? group : min_i64(width, end_column - column);
+                columns.end - column >= widest ? widest : min_i64(width, columns.end - column);
+            Slab slab = {begin, end - begin, column, strip.columns};
             if (gemm->packed) {
                 int64_t padded =
                     strip.columns < width ? round_up(strip.columns, kernels->lanes) : width;
                 strip.b = gemm->packed + column * depth + begin * padded;
-                int64_t next = (column + width) * depth + begin * width;
-                if (column + width >= end_column && end < depth)
-                    next = first_column * depth + end * width;
-                else if (column + width >= end_column)
-                    next = end_column < gemm->columns ? end_column * depth : 0;
-                strip.ahead = (uintptr_t)gemm->packed + (uintptr_t)next * sizeof(float);
+                aim_prefetch(gemm, width, slab, columns, &strip);
             } else {
-                Slab slab = {begin, end - begin, column, strip.columns};
                 gemm->pack(gemm->source ? gemm->source : &gemm->matrix, slab, scratch);
-                strip.b = scratch;
-                strip.ahead = (uintptr_t)scratch;
             }
             strip.c = gemm->c + column;
             strip.epilogue = epilogue_from(epilogue, column, column);
             kernels->multiply(&strip);
+            column += strip.columns;
+            Rows waiting = {gemm->c + unfinished, c_offsets, piece.rows, column - unfinished};
+            bool is_due =
+                column == columns.end || waiting.rows * waiting.columns >= SECOND_PASS_FLOATS;
+            if (is_due && needs_second_pass(&epilogue)) {
+                Epilogue rest = epilogue_from(epilogue, unfinished, unfinished);
+                kernels->second_pass(&waiting, &rest);
+                unfinished = column;
+            }
         }
         begin = end;
     } while (begin < depth);

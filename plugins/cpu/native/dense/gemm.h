@@ -126,8 +126,9 @@ typedef struct Strip {
 
 typedef struct GemmKernels {
     int64_t lanes, panel_width, row_panels;
-    void (*multiply)(const Strip *strip);
-    PackFunction *pack; /* of a Matrix */
+    void (*multiply)(const Strip *strip); /* with the first pass of the epilogue */
+    PackFunction *pack;                   /* of a Matrix */
+    SecondPassFunction *second_pass;
 } GemmKernels;
 ISA_DECLARE(const GemmKernels, gemm_kernels);
 

@@ -23,6 +23,8 @@
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 32")
+/* A loop whose count is constant once inlined, so that the arrays it indexes stay in registers. */
+#define EACH(index, count) UNROLL for (int index = 0; index < (count); index++)
 
 typedef float vec __attribute__((vector_size(4 * LANES)));
 typedef int32_t ivec __attribute__((vector_size(4 * LANES)));

@@ -5,14 +5,33 @@
 
 #include "simd.h"
 
-INLINE vec vec_horner(vec x, const float *coefficients, int count) {
-    vec sum = vec_splat(coefficients[0]);
-    UNROLL for (int i = 1; i < count; i++) sum = sum * x + coefficients[i];
+/* A polynomial is one long chain of dependent operations, and processors overlap too few of those
+ * by themselves. So the busiest have a `vecs_` form, which works in place on a constant `count` of
+ * vectors, up to this many, and advances them all in step. */
+enum { INTERLEAVE = 4 };
+
+INLINE void vecs_horner(vec *sums, const vec *x, int count, const float *coefficients, int terms) {
+    EACH (i, count)
+        sums[i] = vec_splat(coefficients[0]);
+    EACH (term, terms - 1)
+        EACH (i, count)
+            sums[i] = sums[i] * x[i] + coefficients[term + 1];
+}
+
+INLINE vec vec_horner(vec x, const float *coefficients, int terms) {
+    vec sum;
+    vecs_horner(&sum, &x, 1, coefficients, terms);
     return sum;
 }
 
-#define POLYNOMIAL(x, ...)                                                                         \
-    vec_horner(x, (const float[]){__VA_ARGS__}, sizeof((float[]){__VA_ARGS__}) / sizeof(float))
+#define COEFFICIENTS(...)                                                                          \
+    (const float[]){__VA_ARGS__}, sizeof((float[]){__VA_ARGS__}) / sizeof(float)
+#define POLYNOMIAL(x, ...) vec_horner(x, COEFFICIENTS(__VA_ARGS__))
+#define DEFINE_SINGLE(name)                                                                        \
+    INLINE vec vec_##name(vec x) {                                                                 \
+        vecs_##name(&x, 1);                                                                        \
+        return x;                                                                                  \
+    }
 
 /* Adding this rounds a small float to an integer, and leaves that integer in the sum's low bits. */
 #define ROUNDER 0x1.8p23f
@@ -26,36 +45,46 @@ INLINE vec vec_power_of_two(ivec n) {
     return (vec)(((uvec)n + 127) << 23);
 }
 
-/* exp(x) / 2^n, where n is the integer nearest to x / ln 2. */
-INLINE vec vec_exp_fraction(vec x, vec n) {
-    vec r = x - n * LN2_HIGH - n * LN2_LOW;
-    return POLYNOMIAL(r, 0.0013814602f, 0.00836871534f, 0.0416683879f, 0.166665206f, 0.499999934f,
-                      1, 1);
+INLINE void vecs_exp(vec *x, int count) {
+    vec rounded[INTERLEAVE], rest[INTERLEAVE];
+    EACH (i, count) {
+        vec bounded = vec_clamp(x[i], -105, 89); /* beyond these the result is 0 or infinite */
+        rounded[i] = bounded * LOG2_E + ROUNDER;
+        vec n = rounded[i] - ROUNDER;
+        rest[i] = bounded - n * LN2_HIGH - n * LN2_LOW;
+    }
+    vecs_horner(x, rest, count,
+                COEFFICIENTS(0.0013814602f, 0.00836871534f, 0.0416683879f, 0.166665206f,
+                             0.499999934f, 1, 1));
+    EACH (i, count) { /* two factors reach both the subnormal numbers and infinity */
+        ivec n = (ivec)rounded[i] - (ivec)vec_splat(ROUNDER), half = n >> 1;
+        x[i] = x[i] * vec_power_of_two(half) * vec_power_of_two(n - half);
+    }
+}
+DEFINE_SINGLE(exp)
+
+/* 2^(x * factor), for exponents from -127 (which gives 0) to 127. */
+INLINE void vecs_exp2_bounded(vec *x, int count, float factor) {
+    vec rounded[INTERLEAVE], rest[INTERLEAVE];
+    EACH (i, count)
+        rounded[i] = x[i] * factor + ROUNDER;
+    EACH (i, count)
+        rest[i] = x[i] * factor - (rounded[i] - ROUNDER);
+    vecs_horner(
+        x, rest, count,
+        COEFFICIENTS(0.00132647271f, 0.00967151286f, 0.0555073375f, 0.240222421f, 0.693146978f, 1));
+    EACH (i, count)
+        x[i] *= vec_power_of_two((ivec)rounded[i]);
 }
 
-INLINE vec vec_exp(vec x) {
-    x = vec_clamp(x, -105, 89); /* beyond these the result is 0 or infinite */
-    vec rounded = x * LOG2_E + ROUNDER;
-    ivec n = (ivec)rounded - (ivec)vec_splat(ROUNDER), half = n >> 1;
-    /* Two factors reach both the subnormal numbers and infinity. */
-    return vec_exp_fraction(x, rounded - ROUNDER) * vec_power_of_two(half) *
-           vec_power_of_two(n - half);
+/* Faster, for x <= 0. Results too small to be normal floats become 0, and the error grows with -x
+ * to 5e-6 of the result. */
+INLINE void vecs_exp_negative(vec *x, int count) {
+    EACH (i, count)
+        x[i] = vec_at_least(x[i], vec_splat(-88));
+    vecs_exp2_bounded(x, count, LOG2_E);
 }
-
-/* Faster, for x <= 0. Results too small to be normal floats become 0. */
-INLINE vec vec_exp_negative(vec x) {
-    x = vec_at_least(x, vec_splat(-88));
-    vec rounded = x * LOG2_E + ROUNDER;
-    return vec_exp_fraction(x, rounded - ROUNDER) * vec_power_of_two((ivec)rounded);
-}
-
-/* 2^x for x from -127 (which gives 0) to 127. */
-INLINE vec vec_exp2_bounded(vec x) {
-    vec rounded = x + ROUNDER, r = x - (rounded - ROUNDER);
-    return vec_power_of_two((ivec)rounded) * POLYNOMIAL(r, 0.00132647271f, 0.00967151286f,
-                                                        0.0555073375f, 0.240222421f, 0.693146978f,
-                                                        1);
-}
+DEFINE_SINGLE(exp_negative)
 
 INLINE vec vec_log(vec x) {
     const int32_t sqrt_half_bits = 0x3f3504f3;
@@ -72,10 +101,15 @@ INLINE vec vec_log(vec x) {
     return vec_select(x < 0, vec_splat(__builtin_nanf("")), result);
 }
 
-INLINE vec vec_sigmoid(vec x) {
-    vec small = vec_exp(-vec_abs(x));
-    return vec_select(x < 0, small, vec_splat(1)) / (1 + small);
+INLINE void vecs_sigmoid(vec *x, int count) {
+    vec small[INTERLEAVE];
+    EACH (i, count)
+        small[i] = -vec_abs(x[i]);
+    vecs_exp(small, count);
+    EACH (i, count)
+        x[i] = vec_select(x[i] < 0, small[i], vec_splat(1)) / (1 + small[i]);
 }
+DEFINE_SINGLE(sigmoid)
 
 INLINE vec vec_tanh(vec x) {
     vec size = vec_abs(x), square = x * x;
@@ -90,26 +124,41 @@ INLINE vec vec_erf(vec x) {
     vec size = vec_at_most(vec_abs(x), vec_splat(4)); /* erf(4) rounds to 1 */
     vec near = size * POLYNOMIAL(size * size, -0.000611129408f, 0.00501622885f, -0.0267819573f,
                                  0.1128223f, -0.376125324f, 1.12837916f);
-    vec log2_erfc = POLYNOMIAL(size, 0.000238899218f, -0.00399552561f, 0.0306208996f, -0.147189661f,
-                               -0.922134904f, -1.62532684f, -0.000629553461f);
-    return vec_copysign(vec_select(size < 0.9f, near, 1 - vec_exp2_bounded(log2_erfc)), x);
+    vec erfc = POLYNOMIAL(size, 0.000238899218f, -0.00399552561f, 0.0306208996f, -0.147189661f,
+                          -0.922134904f, -1.62532684f, -0.000629553461f);
+    vecs_exp2_bounded(&erfc, 1, 1);
+    return vec_copysign(vec_select(size < 0.9f, near, 1 - erfc), x);
 }
 
 /* x times the normal distribution function. The tail is computed directly, where 1 + erf would
- * cancel. The error is below 2e-7 of max(1, |x|), and below 2% of the result however small. */
-INLINE vec vec_gelu(vec x) {
-    vec size = vec_at_most(vec_abs(x), vec_splat(13.1f));
-    vec log2_tail = POLYNOMIAL(size, -3.36774425e-09f, 1.64346384e-07f, -3.18916007e-06f,
-                               3.04359983e-05f, -0.000124136859f, -0.000306050184f, 0.00729061188f,
-                               -0.0526476671f, -0.459163402f, -1.1511094f, -1);
-    vec tail = vec_exp2_bounded(vec_at_least(log2_tail, vec_splat(-127)));
-    return x * vec_select(x < 0, tail, 1 - tail);
+ * cancel. The error is below 3e-7 of max(1, |x|), and below 4% of any result above 1e-36. */
+INLINE void vecs_gelu(vec *x, int count) {
+    const float vanishing = 13.01f; /* where the exponent reaches -127 */
+    vec size[INTERLEAVE], tail[INTERLEAVE];
+    EACH (i, count)
+        size[i] = vec_at_most(vec_abs(x[i]), vec_splat(vanishing));
+    vecs_horner(tail, size, count,
+                COEFFICIENTS(2.05631787e-08f, -8.05347384e-07f, 1.09014363e-05f, -3.92259679e-05f,
+                             -0.000508759649f, 0.00755549194f, -0.0528273414f, -0.459108157f,
+                             -1.15111483f, -1));
+    vecs_exp2_bounded(tail, count, 1);
+    EACH (i, count) {
+        vec one_if_positive = (vec)(~((ivec)x[i] >> 31) & (ivec)vec_splat(1));
+        x[i] = vec_abs(x[i]) * (one_if_positive - tail[i]);
+    }
 }
+DEFINE_SINGLE(gelu)
 
 /* GELU's tanh approximation, as 1 + tanh(u) = 2 sigmoid(2u). */
-INLINE vec vec_gelu_tanh(vec x) {
+INLINE void vecs_gelu_tanh(vec *x, int count) {
     const float twice_root = 1.59576912f; /* 2 sqrt(2 / pi) */
-    return x * vec_sigmoid(x * (x * x * (twice_root * 0.044715f) + twice_root));
+    vec gate[INTERLEAVE];
+    EACH (i, count)
+        gate[i] = x[i] * (x[i] * x[i] * (twice_root * 0.044715f) + twice_root);
+    vecs_sigmoid(gate, count);
+    EACH (i, count)
+        x[i] *= gate[i];
 }
+DEFINE_SINGLE(gelu_tanh)
 
 #endif

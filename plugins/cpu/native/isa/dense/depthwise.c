@@ -141,7 +141,7 @@ void ISA_NAME(convolve_depthwise)(void *context, int64_t begin, int64_t end, int
             block.pixels = min_i64(PIXELS, columns->steps - pixel);
             block.y = conv->y + (row * columns->steps + pixel) * channels;
             kernel(&block);
-            if (!is_simple(&conv->epilogue))
+            if (needs_second_pass(&conv->epilogue))
                 ISA_NAME(activate_floats)(block.y, block.y, block.pixels * channels,
                                           &conv->epilogue);
         }

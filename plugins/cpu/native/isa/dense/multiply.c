@@ -40,8 +40,11 @@ INLINE uintptr_t multiply_tiles(int rows, int vectors, const Strip *strip, int64
                         sums[row * vectors + v] += a[row][k] * weights[v];
                 b += vectors * LANES;
                 ahead += ahead_step;
+                KEEP_IN_REGISTER(b);
+                KEEP_IN_REGISTER(ahead);
             } while (++k < end);
         }
+        KEEP_IN_REGISTER(offsets);
         finish_tile(rows, vectors, sums, strip->columns, strip->c, offsets, &strip->epilogue);
     }
     return ahead;
@@ -62,7 +65,7 @@ static TileKernel *const kernels[TILE_VECTORS][TILE_ROWS] = {EACH_TILE(LIST_KERN
 /* One row times ROW_PANELS panels. Memory bounds it, and delivers several streams faster than one.
  */
 static void multiply_row(const Strip *strip) {
-    enum { AHEAD_FLOATS = 256 };
+    enum { AHEAD_FLOATS = 32 };
     const float *a = strip->a[0], *b = strip->b;
     const int64_t stride = strip->panel_stride;
     vec sums[ROW_VECTORS] = {0};
@@ -130,4 +133,5 @@ static void pack(const void *source, Slab slab, float *target) {
     }
 }
 
-const GemmKernels ISA_NAME(gemm_kernels) = {LANES, PANEL_WIDTH, ROW_PANELS, multiply, pack};
+const GemmKernels ISA_NAME(gemm_kernels) = {LANES,    PANEL_WIDTH, ROW_PANELS,
+                                            multiply, pack,        ISA_NAME(second_pass)};

@@ -40,12 +40,14 @@ INLINE float row_exponentials(float *target, const float *x, int64_t count, floa
     for (int64_t i = 0; i < count;) {
         int64_t end = min_i64(count, i + SUM_BLOCK);
         vec sum = {0};
-        for (; i + 2 * LANES <= end; i += 2 * LANES) {
-            vec first = vec_exp_negative(vec_load(x + i) - largest);
-            vec second = vec_exp_negative(vec_load(x + i + LANES) - largest);
-            vec_store(target + i, first);
-            vec_store(target + i + LANES, second);
-            sum += first + second;
+        for (; i + INTERLEAVE * LANES <= end; i += INTERLEAVE * LANES) {
+            vec powers[INTERLEAVE];
+            EACH (v, INTERLEAVE)
+                powers[v] = vec_load(x + i + v * LANES) - largest;
+            vecs_exp_negative(powers, INTERLEAVE);
+            EACH (v, INTERLEAVE)
+                vec_store(target + i + v * LANES, powers[v]);
+            sum += powers[0] + powers[1] + (powers[2] + powers[3]);
         }
         for (; i < end; i += LANES) {
             vec power = vec_exp_negative(vec_load_upto(x + i, end - i) - largest);

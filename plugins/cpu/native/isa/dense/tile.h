@@ -24,10 +24,8 @@ enum { CACHE_LINE = 64, MOST_SUMS = TILE_ROWS * TILE_VECTORS };
 #define EACH_TILE(X) EACH_HEIGHT(X, 1) EACH_HEIGHT(X, 2)
 #endif
 
-/* Loops whose bounds are constant once inlined, so that arrays they index stay in registers. */
-#define EACH(index, count) UNROLL for (int index = 0; index < (count); index++)
-
-/* Stops the compiler from replacing a running offset with many precomputed ones, which spill. */
+/* Hides how a variable changes. Otherwise the compiler works out many values from it ahead of time,
+ * and they spill. */
 #define KEEP_IN_REGISTER(variable) __asm__("" : "+r"(variable))
 
 /* `tall` tiles of `height` rows, then `lower` ones of a row less. */
@@ -44,11 +42,6 @@ INLINE Tiling tile_rows(int64_t rows) {
     return (Tiling){height, tiles - lower, lower};
 }
 
-/* Whether an epilogue is short enough to apply in registers. `finish_sums` applies any. */
-INLINE bool is_simple(const Epilogue *epilogue) {
-    return epilogue->activation <= ACTIVATION_CLIP && !epilogue->late_residual;
-}
-
 typedef struct Bounds {
     float low, high;
 } Bounds;
@@ -60,15 +53,15 @@ INLINE Bounds clip_bounds(const Epilogue *epilogue) {
     return (Bounds){-__builtin_inff(), __builtin_inff()};
 }
 
-/* Stores `rows` by `vectors` sums at `c + offsets[row]`. Only `columns` of each row exist. */
+/* The first pass of an epilogue, in registers.
+ * Stores `rows` by `vectors` sums at `c + offsets[row]`. Only `columns` of each row exist. */
 INLINE void finish_tile(int rows, int vectors, vec *sums, int64_t columns, float *c,
                         const int64_t *offsets, const Epilogue *epilogue) {
-    if (columns < vectors * LANES || !is_simple(epilogue)) {
+    if (columns < vectors * LANES) {
         vec spilled[MOST_SUMS];
         EACH (i, rows * vectors)
             spilled[i] = sums[i];
-        Sums tile = {(float *)spilled, rows, columns, c, offsets};
-        ISA_NAME(finish_sums)(&tile, epilogue);
+        ISA_NAME(store_sums)(spilled, &(Rows){c, offsets, rows, columns}, epilogue);
         return;
     }
     const float *bias = epilogue->bias, *residual = epilogue->residual;
@@ -83,7 +76,10 @@ INLINE void finish_tile(int rows, int vectors, vec *sums, int64_t columns, float
     if (epilogue->activation == ACTIVATION_CLIP) {
         float low = epilogue->alpha, high = epilogue->beta;
         EACH (i, rows * vectors)
-            sums[i] = vec_clamp(sums[i], low, high);
+            sums[i] = vec_at_least(sums[i], vec_splat(low));
+        if (high < __builtin_inff())
+            EACH (i, rows * vectors)
+                sums[i] = vec_at_most(sums[i], vec_splat(high));
     }
     EACH (row, rows) {
         float *target = c + offsets[row];

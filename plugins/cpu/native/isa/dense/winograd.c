@@ -168,8 +168,10 @@ static void store_tile(const Job *job, Corner corner, const float *products, con
                 pixels[count * vectors + v] = pixels[(y * side + x) * vectors + v];
         }
     Epilogue epilogue = epilogue_from(conv->epilogue, column, column);
-    ISA_NAME(finish_sums)(&(Sums){(float *)pixels, count, columns, conv->y + column, offsets},
-                          &epilogue);
+    Rows rows = {conv->y + column, offsets, count, columns};
+    ISA_NAME(store_sums)(pixels, &rows, &epilogue);
+    if (needs_second_pass(&epilogue))
+        ISA_NAME(second_pass)(&rows, &epilogue);
 }
 
 /* From the transformed inputs of a block to the results of some panels of filters. */
