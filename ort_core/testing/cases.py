@@ -51,6 +51,8 @@ class Case:
     optimize: bool = False
     """Without it, every node reaches the provider as written."""
     concurrent: bool = False
+    generated: bool = False
+    """Such a case may be invalid, or too large, and is then dropped."""
 
 
 def operator_of(model: onnx.ModelProto) -> str:
@@ -80,11 +82,14 @@ def node_cases() -> Iterator[Case]:
         if source.name in DISPUTED:
             continue
         model = onnx.ModelProto.FromString(source.model)
+        # These expect NumPy's own random stream, which ONNX does not prescribe.
+        random = "training_dropout" in source.name and "zero_ratio" not in source.name
+        demand = Demand.SHAPES if random else Demand.VALUES
         case = Case(
             source.name,
             operator_of(model),
             source.model,
-            [Sample(source.feeds, source.expected)],
+            [Sample(source.feeds, source.expected, demand)],
             (source.rtol, source.atol),
             optimize=len(model.graph.node) > 1,
         )
@@ -96,7 +101,7 @@ def node_cases() -> Iterator[Case]:
                 case,
                 name=f"{case.name}/constants",
                 model=model.SerializeToString(),
-                samples=[Sample(feeds, source.expected)],
+                samples=[Sample(feeds, source.expected, demand)],
                 optimize=True,
             )
 

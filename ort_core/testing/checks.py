@@ -28,6 +28,7 @@ ENVIRONMENT = {
     "MALLOC_PERTURB_": str(POISON ^ 0xFF),
     "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0",
 }
+_MOST_OUTPUT_ELEMENTS = 1_000_000
 _THREADS = 4
 _CONCURRENT_ROUNDS = 3
 
@@ -54,7 +55,7 @@ def screen(subject: Subject, case: Case) -> Result | None:
     try:
         graph = prepare(case.model, case.optimize)
     except OrtError:
-        if case.samples[0].expected is None:
+        if case.generated:
             return None
         raise
     if not graph.nodes:
@@ -74,7 +75,12 @@ def check(subject: Subject, case: Case) -> Result | None:
         return result
     try:
         case = with_expectations(case)
-    except OrtError:
+    except OrtError as error:
+        if case.generated:
+            return None
+        raise Fail(f"the case has no output_N.pb, and the CPU provider fails: {error}") from error
+    sizes = [getattr(item, "size", 0) for item in case.samples[0].expected or ()]
+    if case.generated and sum(sizes) > _MOST_OUTPUT_ELEMENTS:
         return None
     try:
         session = subject.session(case.model, case.optimize)

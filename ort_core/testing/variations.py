@@ -148,6 +148,7 @@ class Variations:
             [Sample({name: feeds[name] for name in fed}, None, demand) for feeds, demand in runs],
             optimize=len(nodes) > 1,
             concurrent=dynamic,
+            generated=True,
         )
 
     def _reshaped(self, shapes: Mapping[str, Sequence[int]]) -> Feeds:
