@@ -61,10 +61,16 @@ class ProgramBuilder:
 
     def add(self, partition: Graph, compiled: Compiled, label: str) -> None:
         instance = compiled.instance
-        inputs = [
-            self._slot_in(value, instance if on_device else None)
+        targets = {
+            value: instance if on_device else None
             for value, on_device in zip(partition.inputs, compiled.input_places, strict=True)
-        ]
+        }
+        # An upload waits for the downloads before it, so those go first and share one wait.
+        for value, target in targets.items():
+            places = self._places[value]
+            if self._home[value] in places.values() and _memory(target) not in places:
+                self._slot_in(value, None)
+        inputs = [self._slot_in(value, target) for value, target in targets.items()]
         first_output = self._slot_count
         for value, on_device in zip(partition.outputs, compiled.output_places, strict=True):
             self._home[value] = self._new_slot(value, instance.device if on_device else None)

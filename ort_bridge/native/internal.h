@@ -17,6 +17,7 @@
 typedef struct Arena Arena;
 typedef struct Pool Pool;
 typedef struct Pending Pending;
+typedef struct Replicas Replicas;
 
 struct OrtbSession {
     atomic_int references;
@@ -49,6 +50,7 @@ typedef struct Run {
     _Atomic uint64_t next_poll;
     atomic_bool was_interrupted;
     Pending *pending;
+    Replicas *replicas;
 } Run;
 
 struct OrtbCall {
@@ -104,6 +106,7 @@ OrtbStatus ortb_sequence_new(OrtbCall *call, int64_t count, OrtbValue *const *it
 OrtbStatus ortb_map_new(OrtbCall *call, OrtbValue *keys, OrtbValue *values, OrtbValue **out_map);
 OrtbValue *ortb_value_retain(OrtbValue *value);
 void ortb_value_release(OrtbValue *value);
+int ortb_value_references(const OrtbValue *value);
 int32_t ortb_value_is_exclusive(const OrtbValue *value);
 /* Whether a user may keep these elements: exclusive, and not pinning a much larger block. */
 bool ortb_value_is_detachable(const OrtbValue *value);
@@ -112,13 +115,25 @@ const char *ortb_dtype_name(OrtbDtype dtype);
 /* live.c */
 void ortb_live_free_memory(OrtbLive *live, void *memory);
 
+/* replicas.c */
+/* A copy of the value that this run has made in the memory of `target`, borrowed; or NULL. */
+OrtbValue *ortb_replica_find(Run *run, const OrtbValue *value, const OrtbLive *target);
+void ortb_replica_add(Run *run, OrtbValue *value, OrtbValue *copy);
+/* Lets go of the values that nobody else holds, or of all. */
+void ortb_replicas_forget(Run *run, bool all);
+
 /* streams.c */
+bool ortb_same_device(const OrtbLive *a, const OrtbLive *b); /* NULL is the host */
 /* Queues a copy to the memory of `target` (NULL: the host), unless the value is there already. */
 OrtbStatus ortb_queue_move(Run *run, OrtbValue *value, OrtbLive *target, OrtbValue **out_value);
 OrtbStatus ortb_finish_downloads(Run *run);
 /* Orders the work that `live` is about to queue after whatever produces these inputs. */
 OrtbStatus ortb_before_work(Run *run, OrtbLive *live, OrtbValue *const *inputs, int32_t count);
+/* Notes that `live`, which has a device, has queued work on these inputs. */
+OrtbStatus ortb_after_work(Run *run, OrtbLive *live, OrtbValue *const *inputs, int32_t count);
 OrtbStatus ortb_mark_busy(Run *run, OrtbLive *live);
+/* Replaces a finished value in another stream's memory by a copy in that of `live`. */
+OrtbStatus ortb_make_own(Run *run, OrtbLive *live, OrtbValue **value);
 /* Waits for all devices. Returns `status` with its message if that is a failure already. */
 OrtbStatus ortb_settle(Run *run, OrtbStatus status);
 OrtbStatus ortb_value_move(OrtbCall *call, OrtbValue *value, OrtbPlace place,

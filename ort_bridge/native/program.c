@@ -83,7 +83,7 @@ static OrtbStatus run_partition(OrtbCall *call, const OrtbStep *step, OrtbValue 
     OrtbStatus status = step->run(step->state, call, inputs, outputs);
     /* Afterwards, since a wait inside the call says nothing of what was queued after it. */
     if (step->live->instance.device_kind)
-        TRY(ortb_mark_busy(call->run, step->live));
+        TRY(ortb_after_work(call->run, step->live, inputs, step->input_count));
     if (status != ORTB_OK && !*ortb_error_message(call))
         return ortb_failf(call, status, "%s failed with status %d and no message", step->label,
                           status);
@@ -133,6 +133,8 @@ static OrtbStatus run_steps(Run *run, const OrtbProgram *program, OrtbValue *con
         status = run_step(run, step, slots);
         for (int32_t i = 0; i < step->drop_count; i++)
             clear(&slots[step->drops[i]]);
+        if (run->replicas)
+            ortb_replicas_forget(run, false);
     }
     for (int32_t i = 0; i < program->output_count && status == ORTB_OK; i++) {
         const int32_t *source = target ? program->outputs : program->host_outputs;
@@ -176,5 +178,8 @@ OrtbStatus ortb_run_subgraph(OrtbCall *call, OrtbProgram *program, OrtbValue *co
     OrtbStatus status = run_steps(run, program, inputs, NULL, target, outputs);
     if (status == ORTB_OK)
         status = ortb_before_work(run, call->live, outputs, program->output_count);
+    /* The caller may release or overwrite these at any time, in the order of its own stream. */
+    for (int32_t i = 0; target && i < program->output_count && status == ORTB_OK; i++)
+        status = ortb_make_own(run, target, &outputs[i]);
     return keep_if_ok(status, program, outputs);
 }

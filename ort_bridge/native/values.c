@@ -261,6 +261,10 @@ void ortb_value_release(OrtbValue *shared) {
     ortb_free(value);
 }
 
+int ortb_value_references(const OrtbValue *shared) {
+    return ((const Value *)shared)->references;
+}
+
 static const Value *root_of(const OrtbValue *shared) {
     const Value *value = (const Value *)shared;
     return value->base ? value->base : value;
