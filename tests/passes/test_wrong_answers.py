@@ -95,6 +95,32 @@ def test_what_is_added_to_a_product_need_not_be_a_bias(compute, shape):
     assert_close(compute("p = MatMul(a, b)  y = Add(c, p)", a=a, b=b, c=c), c + a @ b)
 
 
+@pytest.mark.parametrize(
+    ("body", "shape", "axis"), [("p = MatMul(x, w)", (4, 4), 0), ("p = Conv(x, w)", (4,) * 4, 1)]
+)
+def test_a_bias_at_opset_6_lies_along_the_axis_that_is_named(compute, body, shape, axis):
+    x, w = np.zeros(shape, F32), np.zeros((4, 4, 1, 1)[: len(shape)], F32)
+    y = compute(
+        f"{body}  y = Add<broadcast = 1, axis = {axis}>(p, b)", 6, x=x, w=w, b=F32(range(4))
+    )
+    assert y.tolist() == np.indices(shape)[axis].tolist()
+
+
+def test_adding_and_subtracting_a_large_number_rounds(compute):
+    body = "p = MatMul(x, w)  a = Add(p, magic)  y = Sub(a, magic)"
+    y = compute(body, x=F32([[1]]), w=F32([[0.4, 1.6, -2.7]]), magic=F32(1.5 * 2**23))
+    assert y.tolist() == [[0, 2, -3]]
+
+
+@pytest.mark.parametrize("fill", [-INF, NAN])
+def test_attention_weights_of_zero_still_meet_a_nan_value(compute, fill):
+    body = """s = MatMul(q, k)  m = Add(s, mask)  p = Softmax(m)
+        nan = IsNaN(p)  zero = Constant<value_float = 0.0>()  w = Where(nan, zero, p)  y = MatMul(w, v)"""
+    mask, v = F32([[0, -INF], [fill, fill]]), F32([[1, 2], [3, NAN]])
+    y = compute(body, q=numbers(2, 4), k=numbers(4, 2), mask=mask, v=v)
+    assert_close(y, [[1, NAN], [0, NAN]])
+
+
 def test_a_product_over_nothing_is_its_bias(compute):
     y = compute("p = MatMul(a, b)  y = Add(p, c)", a=numbers(2, 0), b=numbers(0, 2), c=F32([1, 2]))
     assert y.tolist() == [[1, 2], [1, 2]]

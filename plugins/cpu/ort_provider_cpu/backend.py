@@ -46,7 +46,9 @@ class CpuBackend(Backend):
     def compile(self, call: Call, graph: Graph) -> Executable:
         weights = _weights(graph)
         covered: dict[Node, list[Node]] = {}
-        if self._target.optimization_level > 0 and len(graph.nodes) > 1:
+        # Before opset 7, operands were aligned by attributes that the fusions do not read.
+        is_modern = all(node.opset >= 7 for node in graph.nodes if not node.domain)
+        if self._target.optimization_level > 0 and len(graph.nodes) > 1 and is_modern:
             rewriter = Rewriter(graph, self._target)
             for _, fuse in sorted(passes, key=lambda item: item[0]):
                 fuse(rewriter)

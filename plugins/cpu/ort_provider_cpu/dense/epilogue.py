@@ -16,6 +16,9 @@ from ort_bridge.patterns.common import other_input
 from ort_provider_cpu.dense.common import FLOAT, all_float
 from ort_provider_cpu.plan import Rewriter
 
+_LARGEST_UNDONE_SHIFT = 256
+"""A larger one rounds the sum visibly: some models add and subtract one to do just that."""
+
 
 class Activation(enum.IntEnum):
     """Numbered as in native/dense/epilogue.h."""
@@ -165,6 +168,8 @@ def _fold(node: Node, value: Value | None, can: Abilities, so_far: Epilogue) -> 
         return None
     scale, shift = so_far.scale, so_far.shift
     if node.op_type in ("Add", "Sub"):
+        if shift is not None and (np.abs(shift) > _LARGEST_UNDONE_SHIFT).any():
+            return None
         numbers = numbers if node.op_type == "Add" else -numbers
         shift = numbers if shift is None else shift + numbers
         return replace(so_far, shift=shift) if can.shift and _is_mild(shift) else None

@@ -239,17 +239,28 @@ static void load_block(const Workspace *space, Block *block) {
     }
 }
 
+/* The result of a row whose weights all count as 0: zeros, but NaN where a value is not finite. */
+static void store_unweighted(const AttentionJob *job, const Matrix *value, float *target) {
+    memset(target, 0, job->value_depth * sizeof(float));
+    for (int64_t key = 0; !job->causal && key < job->keys; key++)
+        for (int64_t i = 0; i < job->value_depth; i++)
+            target[i] += 0 * value->data[key * value->row_stride + i * value->column_stride];
+}
+
 static void store_block(const Workspace *space, const Block *block) {
     const AttentionJob *job = space->job;
     for (int64_t row = 0; row < block->queries; row++) {
         float *target =
             (float *)job->result.data +
             offset_of(&job->result, block->batch, block->head, block->first_query + row);
-        if (job->zero_nan && !(block->total[row] > 0))
-            memset(target, 0, job->value_depth * sizeof(float));
+        float total = block->total[row];
+        if (job->zero_nan && total == 0 && !job->causal)
+            total = 1; /* wholly masked, as padding often is: its sums have weights of 0 already */
+        if (job->zero_nan && !(total > 0))
+            store_unweighted(job, &block->value, target);
         else
             row_rescale(target, space->sums + row * space->sum_stride, job->value_depth, 0,
-                        1 / block->total[row], 0);
+                        1 / total, 0);
     }
 }
 
