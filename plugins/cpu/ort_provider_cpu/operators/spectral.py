@@ -80,12 +80,14 @@ def short_time_fourier_transform(
         length = to_scalar(length_input, "frame_length")
     if step < 1 or not 1 <= length <= x.shape[1]:
         raise ValueError(f"frames of {length}, {step} apart, do not fit {x.shape[1]} samples")
+    # In float32 a faint bin can cancel to exactly 0, and vocoders divide by it to find the phase.
+    signal = signal.astype(np.result_type(signal, np.float64))
     frames = sliding_window_view(signal, length, 1)[:, ::step]
     check_size(frames.shape, np.complex128)
     if window is not None:
         check_shape("window", window, [length])
         frames = frames * window
-    return _to_parts(_forward(frames, length, -1, onesided))
+    return _to_parts(_forward(frames, length, -1, onesided)).astype(x.dtype)
 
 
 def _cosine_window(
