@@ -4,8 +4,8 @@ from functools import partial
 
 import numpy as np
 import pytest
-from ort_core.errors import InvalidArgument, InvalidGraph
 
+from ort_core.errors import InvalidArgument, InvalidGraph
 from tests.support import against_onnxruntime as oracle
 
 check = partial(oracle.check_node, domain=oracle.ML)
@@ -82,5 +82,5 @@ def test_a_classifier_without_support_vectors_scores_each_class():
 def test_sizes_that_disagree_are_refused():
     with pytest.raises(InvalidGraph, match="coefficients has 5 items"):
         run("LinearRegressor", [X], coefficients=numbers(5), targets=2)
-    with pytest.raises(InvalidArgument, match="4 features; the model takes 3"):
+    with pytest.raises(InvalidArgument, match=r"tested.*4.*3"):
         run("LinearRegressor", [X], coefficients=numbers(3))

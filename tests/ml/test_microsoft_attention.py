@@ -4,8 +4,8 @@ from functools import partial
 
 import numpy as np
 import pytest
-from ort_core.errors import InvalidArgument, Unsupported
 
+from ort_core.errors import InvalidArgument, Unsupported
 from tests.support import against_onnxruntime as oracle
 from tests.support.against_onnxruntime import normal
 

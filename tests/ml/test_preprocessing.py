@@ -6,9 +6,9 @@ import numpy as np
 import onnxruntime
 import pytest
 from onnx import TensorProto, helper, numpy_helper
-from ort_core.errors import InvalidArgument, InvalidGraph
 
 import ort_core
+from ort_core.errors import InvalidArgument, InvalidGraph
 from tests.support import against_onnxruntime as oracle
 
 check = partial(oracle.check_node, domain=oracle.ML)
@@ -103,7 +103,13 @@ def test_cast_map_orders_values_by_key(form, cast_to):
         ("Normalizer", [TABLE], {"norm": "L3"}, InvalidGraph, "norm is 'L3'"),
         ("Scaler", [TABLE], {"scale": [1.0, 2.0]}, InvalidArgument, "scale has 2 items"),
         ("ArrayFeatureExtractor", [TABLE, [3]], {}, InvalidArgument, "index 3"),
-        ("OneHotEncoder", [WORDS], {"cats_strings": ["b"], "zeros": 0}, InvalidArgument, "'ü'"),
+        (
+            "OneHotEncoder",
+            [WORDS],
+            {"cats_strings": ["b"], "zeros": 0},
+            InvalidArgument,
+            "element 1",
+        ),
         ("ZipMap", [np.float32(TABLE)], {"classlabels_int64s": [1]}, InvalidArgument, "has.*3"),
     ],
 )

@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 import pytest
 from onnx import numpy_helper
-from ort_core.errors import InvalidArgument, InvalidGraph
 
 import ort_core
+from ort_core.errors import InvalidArgument, InvalidGraph
 from ort_provider_cpu.operators.ml import trees
 from tests.support import against_onnxruntime as oracle
 

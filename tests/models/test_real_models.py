@@ -8,6 +8,7 @@ import pytest
 import ort_core
 from tests.support import models
 from tests.support.models import relative_error
+from tests.support.native_steps import native_session
 
 pytestmark = pytest.mark.full
 
@@ -68,9 +69,15 @@ def test_a_model_that_onnxruntime_optimised_matches_the_original(name, operator)
     model = models.get(name)
     nodes = onnx.load(model.path).graph.node
     assert ("com.microsoft", operator) in {(node.domain, node.op_type) for node in nodes}
-    session = open_session(name)
+    session = native_session(model.path)
     for sample in model.samples():
         assert_matches(session, sample, FLOAT32)
+
+
+@pytest.mark.parametrize("name", ["sklearn_pipeline", "sklearn_forest", "lightgbm", "xgboost"])
+def test_a_classical_model_needs_no_python(name):
+    model = models.get(name)
+    assert_matches(native_session(model.path), model.samples()[0], FLOAT32)
 
 
 def test_distilgpt2_decodes_the_tokens_of_torch_from_an_empty_cache():

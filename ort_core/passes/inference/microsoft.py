@@ -79,6 +79,14 @@ def _n_bits(node: Node, facts: Facts) -> list[Shape | None]:
     return [(*shape_of(node)[:-1], int(node.attributes["N"]))]
 
 
+def _block_gather(node: Node, facts: Facts) -> list[Shape | None]:
+    shape, data = list(shape_of(node)), node.input(0)
+    if data is not None and data.dtype == np.uint8:  # several numbers to a byte
+        shape[-1] = facts.sizes.multiply(shape[-1], 8 // node.attributes.get("bits", 4))
+    axis = node.attributes.get("gather_axis", 0) % len(shape)
+    return [(*shape[:axis], *shape_of(node, 1), *shape[axis + 1 :])]
+
+
 def _lstm(node: Node, facts: Facts) -> list[Shape | None]:
     length, batch, _ = shape_of(node)
     directions = 2 if node.attributes.get("direction") == "bidirectional" else 1
@@ -121,13 +129,14 @@ _TABLE: dict[str, tuple[list[_Source], _Shapes]] = {
     "BiasGelu FastGelu Gelu QuickGelu RotaryEmbedding": ([0], _SAME),
     "QLinearLeakyRelu QLinearSigmoid QLinearSoftmax": ([0], _SAME),
     "EmbedLayerNormalization": ([2, _INT32, 2], _embedding),
+    "QEmbedLayerNormalization": ([_FLOAT, _INT32], _embedding),
     "SkipLayerNormalization SkipSimplifiedLayerNormalization": ([0, _FLOAT, _FLOAT, 0], _skip_norm),
     "FusedMatMul TransposeMatMul": ([0], _fused_matmul),
     "FusedConv": ([0], _first(shapes.conv, 0, 1)),
     "FusedGemm": ([0], _gemm(1)),
     "QGemm": ([(8, _FLOAT)], _gemm(3)),
     "MatMulBnb4 MatMulNBits": ([0], _n_bits),
-    "GatherBlockQuantized": ([2], _unknown),
+    "GatherBlockQuantized": ([2], _block_gather),
     "DynamicQuantizeMatMul": ([0], _first(shapes.matmul, 0, 1)),
     "MatMulIntegerToFloat": ([2], _first(shapes.matmul, 0, 1)),
     "DynamicQuantizeLSTM": ([0, 0, 0], _lstm),
@@ -137,7 +146,7 @@ _TABLE: dict[str, tuple[list[_Source], _Shapes]] = {
     "QLinearWhere": ([1], _first(shapes.broadcast, 0, 1, 4)),
     "QLinearAveragePool QLinearGlobalAveragePool": ([0], _pool),
     "QLinearConcat": ([2], _concat),
-    "QLinearConv QLinearReduceMean": ([0], _unknown),
+    "CDist NhwcMaxPool QLinearConv QLinearReduceMean": ([0], _unknown),
     "Tokenizer": ([STRING], _tokens),
 }
 RULES = {f"com.microsoft.{name}": row for names, row in _TABLE.items() for name in names.split()}

@@ -2,7 +2,7 @@
  * index in it is in range and that `depths` steps bring a walk to a leaf. */
 #include <math.h>
 
-#include "step.h"
+#include "ml/numbers.h"
 
 enum {
     /* Each step of a walk waits for two loads in a row. This many walks at once hide that wait,
@@ -16,7 +16,6 @@ enum {
 };
 
 enum { AVERAGE, SUM, MIN, MAX };
-enum { NONE, SOFTMAX, LOGISTIC, SOFTMAX_ZERO };
 
 /* A key passes if it lies at most `span` above `low`, and then leads to `next`; else to the test
  * after that. Any key passes a leaf, which keeps its votes in place of `low`. */
@@ -36,17 +35,14 @@ typedef struct Test {
  * leaf has one, and `targets` has the target of each tree. */
 STEP_PARAMS(Forest, const Test *tests; Ints depths; int64_t steps_in_a_row; Ints features;
             int64_t last_feature; const int64_t *targets; const double *weights; const double *base;
-            int64_t target_count; int32_t aggregate; int32_t transform; int32_t output_type;
-            int32_t binary; int32_t complement;);
+            int64_t target_count; int32_t aggregate;);
 
 typedef struct Job {
     const Forest *forest;
     const OrtbValue *x;
-    OrtbValue *scores;
-    int64_t *best;
-    int64_t rows, width, block_rows, columns;
+    double *sums; /* [rows][target_count] */
+    int64_t rows, width, block_rows;
     uint64_t *keys; /* for each worker: [feature][BLOCK_ROWS] */
-    double *sums;   /* for each worker: [BLOCK_ROWS][columns] */
 } Job;
 
 static inline uint64_t key_of(double x) {
@@ -54,12 +50,6 @@ static inline uint64_t key_of(double x) {
     x += 0.0; /* makes -0 equal to 0 */
     memcpy(&bits, &x, sizeof bits);
     return x != x ? UINT64_MAX : bits ^ ((0 - (bits >> 63)) | UINT64_C(1) << 63);
-}
-
-static inline double number_at(const OrtbValue *x, int64_t index) {
-    if (x->dtype == ORTB_FLOAT32)
-        return ((const float *)x->data)[index];
-    return x->dtype == ORTB_FLOAT64 ? ((const double *)x->data)[index] : (double)index_at(x, index);
 }
 
 /* Takes WALKS walks to their leaves. They read successive rows, or with `row_step` 0 the same. */
@@ -136,23 +126,7 @@ static void vote_on_row(const Forest *shared, const uint64_t *keys, double *rest
     }
 }
 
-static void softmax(double *scores, int64_t count, bool skip_zeros) {
-    const double negligible = 1e-7;
-    double peak = -INFINITY, total = 0;
-    for (int64_t index = 0; index < count; index++)
-        peak = scores[index] > peak ? scores[index] : peak;
-    for (int64_t index = 0; index < count; index++) {
-        bool skipped = skip_zeros && fabs(scores[index]) <= negligible;
-        total += scores[index] = skipped ? 0 : exp(scores[index] - peak);
-    }
-    for (int64_t index = 0; index < count; index++)
-        scores[index] = total == 0 ? 1.0 / (double)count : scores[index] / total;
-}
-
-/* Turns one row's sums into its scores and its best class. */
-static void finish_row(const Job *job, int64_t row, double *sums) {
-    const Forest *forest = job->forest;
-    int64_t columns = job->columns;
+static void finish_row(const Forest *forest, double *sums) {
     for (int64_t target = 0; target < forest->target_count; target++) {
         if (forest->aggregate == AVERAGE)
             sums[target] /= (double)max_i64(forest->depths.count, 1);
@@ -160,34 +134,16 @@ static void finish_row(const Job *job, int64_t row, double *sums) {
             sums[target] = 0; /* a target without a vote */
         sums[target] += forest->base[target];
     }
-    if (forest->binary) {
-        sums[1] = sums[0];
-        sums[0] = forest->complement - sums[1];
-    }
-    int64_t best = 0;
-    for (int64_t column = 1; column < columns; column++)
-        best = (float)sums[column] > (float)sums[best] ? column : best;
-    job->best[row] = best;
-
-    if (forest->transform == SOFTMAX || forest->transform == SOFTMAX_ZERO)
-        softmax(sums, columns, forest->transform == SOFTMAX_ZERO);
-    for (int64_t column = 0; column < columns; column++) {
-        double score = forest->transform == LOGISTIC ? 1 / (1 + exp(-sums[column])) : sums[column];
-        if (job->scores->dtype == ORTB_FLOAT32)
-            ((float *)job->scores->data)[row * columns + column] = (float)score;
-        else
-            ((double *)job->scores->data)[row * columns + column] = score;
-    }
 }
 
 static void score_blocks(void *context, int64_t begin, int64_t end, int32_t worker) {
     const Job *job = context;
     const Forest *forest = job->forest;
-    int64_t columns = job->columns;
+    int64_t columns = forest->target_count;
     uint64_t *keys = job->keys + worker * forest->features.count * BLOCK_ROWS;
-    double *sums = job->sums + worker * columns * job->block_rows;
     for (int64_t block = begin; block < end; block++) {
         int64_t first = block * job->block_rows, rows = min_i64(job->block_rows, job->rows - first);
+        double *sums = job->sums + first * columns;
         for (int64_t row = 0; row < rows; row++)
             for (int64_t column = 0; column < forest->features.count; column++) {
                 int64_t index = (first + row) * job->width + forest->features.items[column];
@@ -201,49 +157,30 @@ static void score_blocks(void *context, int64_t begin, int64_t end, int32_t work
         for (int64_t row = together; row < rows; row++)
             vote_on_row(forest, keys + row, sums + row * columns);
         for (int64_t row = 0; row < rows; row++)
-            finish_row(job, first + row, sums + row * columns);
+            finish_row(forest, sums + row * columns);
     }
 }
 
-static OrtbStatus write_labels(Step *step, const OrtbValue *labels, const Job *job) {
-    TRY(step_output(step, 1, labels->dtype, 1, &job->rows));
-    for (int64_t row = 0; row < job->rows; row++) {
-        if (labels->dtype == ORTB_STRING) {
-            OrtbString label = ((const OrtbString *)labels->data)[job->best[row]];
-            TRY(host->tensor_set_string(step->call, step->out[1], row, label.data, label.size));
-        } else {
-            ((int64_t *)step->out[1]->data)[row] = index_at(labels, job->best[row]);
-        }
-    }
-    return ORTB_OK;
-}
-
-/* Inputs: the rows, and for a classifier a label for each column of the scores.
- * Outputs: the scores, and for a classifier each row's label. */
+/* Gives each row's score for each target, in float64. */
 static OrtbStatus run_forest(Step *step, const Forest *forest) {
-    const OrtbValue *x = step->in[0], *labels = step->in[1];
-    REQUIRE(x->dtype == ORTB_FLOAT32 || x->dtype == ORTB_FLOAT64 || x->dtype == ORTB_INT32 ||
-                x->dtype == ORTB_INT64,
-            "the input must hold float, double, int32 or int64");
+    const OrtbValue *x = step->in[0];
+    REQUIRE(holds_numbers(x), "the input must hold float, double, int32 or int64");
     REQUIRE(x->rank == 1 || x->rank == 2, "the input has shape %s; expected [rows, features]",
             SHAPE(x));
     Job job = {.forest = forest, .x = x, .rows = x->rank == 2 ? x->shape[0] : 1};
     job.width = x->shape[x->rank - 1];
-    job.columns = forest->binary ? 2 : forest->target_count;
     REQUIRE(job.width > forest->last_feature,
             "the input has %ld features; the trees read feature %ld", job.width,
             forest->last_feature);
-    TRY(step_output(step, 0, forest->output_type, 2, (int64_t[]){job.rows, job.columns}));
-    job.scores = step->out[0];
+    TRY(step_output(step, 0, ORTB_FLOAT64, 2, (int64_t[]){job.rows, forest->target_count}));
+    job.sums = step->out[0]->data;
 
     /* Smaller blocks, if that gives each thread one. */
     int64_t groups = ceil_div(job.rows, (int64_t)step->threads * WALKS);
     job.block_rows = min_i64(max_i64(groups, 1) * WALKS, BLOCK_ROWS);
     TRY(step_scratch(step, step->threads * forest->features.count, BLOCK_ROWS * 8, &job.keys));
-    TRY(step_scratch(step, step->threads * job.columns, job.block_rows * 8, &job.sums));
-    TRY(step_scratch(step, job.rows, sizeof *job.best, &job.best));
     int64_t cost = job.block_rows * (forest->steps_in_a_row + forest->features.count) * 4;
     step_parallel(step, score_blocks, &job, ceil_div(job.rows, job.block_rows), cost);
-    return labels ? write_labels(step, labels, &job) : ORTB_OK;
+    return ORTB_OK;
 }
-DEFINE_STEP(forest, "tA", Forest, run_forest);
+DEFINE_STEP(forest, "t", Forest, run_forest);

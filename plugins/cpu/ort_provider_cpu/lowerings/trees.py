@@ -1,28 +1,24 @@
-"""Tree ensembles, and the ZipMap that usually follows a classifier."""
+"""Tree ensembles."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ort_bridge.dtypes import CODES, FLOATS, Array, DType
+from ort_bridge.dtypes import FLOATS, Array
 from ort_bridge.graph import Node, Value
+from ort_provider_cpu.dense.common import FLOAT, required
+from ort_provider_cpu.lowerings.classical import has_native_transform, ml_lowering, report_scores
 from ort_provider_cpu.operators.ml import trees
-from ort_provider_cpu.operators.ml.common import DOMAIN, NUMBERS, TRANSFORMS, labels
+from ort_provider_cpu.operators.ml.common import NUMBERS
 from ort_provider_cpu.operators.ml.forest import Forest
-from ort_provider_cpu.plan import Plan, lowering
+from ort_provider_cpu.plan import Plan
 
 # `Test` in native/ml/forest.c. Its indices cannot overflow, since a model holds under 2 GB.
 _TEST = np.dtype([("low", "u8"), ("span", "u8"), ("column", "u4"), ("next", "u4")])
-_FLOAT32 = np.dtype(np.float32)
 # Deeper trees are not searched for the boosted form, since the search takes a round for each level.
 _DEEPEST_BOOSTED = 256
-
-
-def _has_native_transform(node: Node) -> bool:
-    return node.attributes.get("post_transform") not in ("PROBIT", TRANSFORMS.index("PROBIT"))
 
 
 def _target_of_each_tree(forest: Forest) -> Array | None:
@@ -42,14 +38,7 @@ def _target_of_each_tree(forest: Forest) -> Array | None:
     return roots if (roots >= 0).all() else None
 
 
-def _lower(
-    plan: Plan,
-    ensemble: trees.Ensemble,
-    inputs: Sequence[Value | None],
-    outputs: Sequence[Value | None],
-    dtype: DType,
-    **params: Any,
-) -> None:
+def _raw_scores(plan: Plan, node: Node, ensemble: trees.Ensemble) -> Value:
     forest = ensemble.forest
     tests = np.empty(len(forest.low), _TEST)
     for name in ("low", "span", "column", "next"):
@@ -59,57 +48,42 @@ def _lower(
     targets = _target_of_each_tree(forest) if ensemble.aggregate in ("SUM", "AVERAGE") else None
     if targets is None:
         tests["low"][leaves] = first | count << 32
-        params |= {"targets": forest.targets, "weights": forest.weights}
     else:
         tests["low"][leaves] = forest.weights[first].view(np.uint64)
-        params |= {"targets": targets}
+    raw = Value("scores")
     plan.step(
         "forest",
-        inputs,
-        outputs,
+        [node.input(0)],
+        [raw],
         tests=tests,
         depths=forest.depths,
         steps_in_a_row=forest.depths.sum() + len(forest.depths),
         features=forest.features,
         last_feature=forest.feature_count - 1,
+        targets=forest.targets if targets is None else targets,
+        weights=forest.weights if targets is None else None,
         base=ensemble.base,
         target_count=ensemble.target_count,
         aggregate=trees.AGGREGATES.index(ensemble.aggregate),
-        transform=TRANSFORMS.index(ensemble.transform),
-        output_type=CODES[dtype],
-        **params,
     )
+    return raw
 
 
-@lowering("TreeEnsemble", domain=DOMAIN, types=FLOATS, where=_has_native_transform)
+@ml_lowering("TreeEnsemble", types=FLOATS, where=has_native_transform)
 def tree_ensemble(plan: Plan, node: Node, **attributes: Any) -> None:
-    (x,) = node.inputs
-    assert x is not None and x.dtype is not None
-    _lower(plan, trees.TreeEnsemble(**attributes), [x], [node.output(0)], x.dtype)
+    model, dtype = trees.TreeEnsemble(**attributes), np.dtype(required(node.input(0)).dtype)
+    report_scores(plan, node, _raw_scores(plan, node, model), model.transform, dtype)
 
 
-@lowering("TreeEnsembleRegressor", domain=DOMAIN, types=NUMBERS, where=_has_native_transform)
+@ml_lowering("TreeEnsembleRegressor", types=NUMBERS, where=has_native_transform)
 def regressor(plan: Plan, node: Node, **attributes: Any) -> None:
-    ensemble = trees.TreeEnsembleRegressor(**attributes)
-    _lower(plan, ensemble, [node.input(0)], [node.output(0)], _FLOAT32)
+    model = trees.TreeEnsembleRegressor(**attributes)
+    report_scores(plan, node, _raw_scores(plan, node, model), model.transform)
 
 
-@lowering("TreeEnsembleClassifier", domain=DOMAIN, types=NUMBERS, where=_has_native_transform)
+@ml_lowering("TreeEnsembleClassifier", types=NUMBERS, where=has_native_transform)
 def classifier(plan: Plan, node: Node, **attributes: Any) -> None:
-    ensemble = trees.TreeEnsembleClassifier(**attributes)
-    inputs = [node.input(0), Value.of("labels", ensemble.labels)]
-    outputs = [node.output(1), node.output(0)]
-    binary, complement = ensemble.binary, ensemble.complement
-    _lower(plan, ensemble, inputs, outputs, _FLOAT32, binary=binary, complement=complement)
-
-
-@lowering("ZipMap", domain=DOMAIN, types=[np.float32])
-def zip_map(
-    plan: Plan,
-    node: Node,
-    *,
-    classlabels_int64s: Sequence[int] = (),
-    classlabels_strings: Sequence[str] = (),
-) -> None:
-    keys = Value.of("labels", labels(classlabels_strings, classlabels_int64s))
-    plan.step("zip_map", [node.input(0), keys], [node.output(0)])
+    model = trees.TreeEnsembleClassifier(**attributes)
+    raw, complement = _raw_scores(plan, node, model), model.complement
+    binary = {"binary": model.binary, "complement": complement, "threshold": complement / 2}
+    report_scores(plan, node, raw, model.transform, FLOAT, model.labels, **binary)

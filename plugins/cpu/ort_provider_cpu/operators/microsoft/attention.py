@@ -19,6 +19,7 @@ from ort_provider_cpu.operators.microsoft.integer_products import matmul_integer
 
 # What a hidden key adds to its score. It is finite, so a row that is all hidden still attends.
 MASK_FILTER_VALUE = -10000.0
+_STANDARD = Node("Attention", [], [], opset=23)
 
 
 def _visible(mask: Array, batch: int, queries: int, keys: int) -> Array:
@@ -81,6 +82,7 @@ class _Heads:
             value,
             bias,
             *past,
+            node=_STANDARD,
             is_causal=self.causal and queries > 1,
             scale=self.scale,
             qk_matmul_output_mode=2,

@@ -28,7 +28,7 @@ from ort_provider_cpu.operators.microsoft.common import microsoft_kernel
 _SUPPORTED_INPUTS = 12
 
 
-def _has_plain_cache(node: Node) -> Verdict:
+def has_plain_cache(node: Node) -> Verdict:
     quantized = any(node.attributes.get(f"{x}_quant_type", "NONE") != "NONE" for x in "kv")
     if quantized or node.attributes.get("sliding_window_cache"):
         return "its cache is quantised or window-sized"
@@ -55,7 +55,7 @@ def _extended(past: Array | None, new: Array, starts: Array, length: int) -> Arr
     return present
 
 
-@microsoft_kernel("GroupQueryAttention", types=FLOATS, where=_has_plain_cache)
+@microsoft_kernel("GroupQueryAttention", types=FLOATS, where=has_plain_cache)
 def group_query_attention(
     query: Array,
     key: Array | None,

@@ -15,7 +15,7 @@ class _Index:
     """Finds the position of each element among some keys: the last if repeated, -1 if absent."""
 
     def __init__(self, keys: Array) -> None:
-        self.dtype = keys.dtype
+        self.keys, self.dtype = keys, keys.dtype
         if keys.dtype == STRING:
             self.positions = {key: position for position, key in enumerate(keys)}
         else:
@@ -37,7 +37,7 @@ class _Index:
         return np.where((nearest == x) | (np.isnan(nearest) & np.isnan(x)), self.order[at], -1)
 
 
-class _Table:
+class Table:
     def __init__(self, keys: Array, values: Array, default: Any) -> None:
         if keys.size != values.size:
             raise ValueError(f"there are {keys.size} keys for {values.size} values")
@@ -60,8 +60,8 @@ class CategoryMapper:
         default_string: str = "_Unused",
     ) -> None:
         strings, integers = np.array(cats_strings, STRING), np.array(cats_int64s, np.int64)
-        self.to_integers = _Table(strings, integers, default_int64)
-        self.to_strings = _Table(integers, strings, default_string)
+        self.to_integers = Table(strings, integers, default_int64)
+        self.to_strings = Table(integers, strings, default_string)
 
     def __call__(self, x: Array) -> Array:
         return self.to_integers(x) if x.dtype == STRING else self.to_strings(x)
@@ -97,7 +97,7 @@ def _column(name: str, attributes: dict[str, Any]) -> Array:
 
 
 @ml_kernel("LabelEncoder", since=2)
-class LabelEncoder(_Table):
+class LabelEncoder(Table):
     def __init__(
         self,
         *,
@@ -126,5 +126,5 @@ class OneHotEncoder:
     def __call__(self, x: Array) -> Array:
         positions = self.index(x if x.dtype == STRING else x.astype(np.int64))
         if not self.allow_unknown and (positions < 0).any():
-            raise ValueError(f"the category {x[positions < 0].tolist()[0]!r} is unknown")
+            raise ValueError(f"the category of element {positions.argmin()} is unknown")
         return np.equal.outer(positions, self.columns).astype(np.float32)

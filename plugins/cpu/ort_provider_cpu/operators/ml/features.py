@@ -10,6 +10,8 @@ from ort_bridge.dtypes import Array
 from ort_provider_cpu.operators.common import check_indices, check_size
 from ort_provider_cpu.operators.ml.common import NUMBERS, as_rows, ml_kernel, one_of
 
+NORMS = ("MAX", "L1", "L2")
+
 
 def _per_feature(name: str, values: Array, x: Array) -> Array:
     """An attribute with one value for all features, or one for each."""
@@ -70,7 +72,7 @@ class Imputer:
 @ml_kernel("Normalizer", types=NUMBERS)
 class Normalizer:
     def __init__(self, *, norm: str = "MAX") -> None:
-        self.norm = one_of("norm", norm, ("MAX", "L1", "L2"))
+        self.norm = one_of("norm", norm, NORMS)
 
     def __call__(self, x: Array) -> Array:
         rows = as_rows(x).astype(np.float64)
@@ -88,6 +90,8 @@ class Scaler:
         self, *, offset: Sequence[float] = (0.0,), scale: Sequence[float] = (1.0,)
     ) -> None:
         self.offset, self.scale = np.array(offset, np.float32), np.array(scale, np.float32)
+        if not offset or not scale or len({len(offset), len(scale)} - {1}) > 1:
+            raise ValueError(f"offset has {len(offset)} items, and scale {len(scale)}")
 
     def __call__(self, x: Array) -> Array:
         offset = _per_feature("offset", self.offset, x)

@@ -21,7 +21,7 @@ from ort_provider_cpu.operators.ml.common import (
 )
 
 
-class _Linear:
+class Linear:
     def __init__(
         self, coefficients: Sequence[float], intercepts: Sequence[float], count: int, transform: str
     ) -> None:
@@ -35,7 +35,7 @@ class _Linear:
 
 
 @ml_kernel("LinearRegressor", types=NUMBERS)
-class LinearRegressor(_Linear):
+class LinearRegressor(Linear):
     def __init__(
         self,
         *,
@@ -51,7 +51,7 @@ class LinearRegressor(_Linear):
 
 
 @ml_kernel("LinearClassifier", types=NUMBERS)
-class LinearClassifier(_Linear):
+class LinearClassifier(Linear):
     def __init__(
         self,
         *,
@@ -67,6 +67,7 @@ class LinearClassifier(_Linear):
         if count != len(self.labels) and (count, len(self.labels)) != (1, 2):
             raise ValueError(f"there are {count} intercepts for {len(self.labels)} classes")
         super().__init__(coefficients, intercepts, count, post_transform)
+        self.complement = post_transform in ("NONE", "PROBIT")
 
     def __call__(self, x: Array) -> tuple[Array, Array]:
         scores = self.scores(x)
@@ -74,5 +75,5 @@ class LinearClassifier(_Linear):
             best = scores.argmax(axis=1)
         else:
             best = (scores[:, 0] > 0).astype(np.intp)
-            scores = both_classes(scores, complement=self.transform in ("NONE", "PROBIT"))
+            scores = both_classes(scores, complement=self.complement)
         return self.labels[best], transformed(scores, self.transform).astype(np.float32)

@@ -18,10 +18,11 @@ class ZipMap:
     def __init__(
         self, *, classlabels_int64s: Sequence[int] = (), classlabels_strings: Sequence[str] = ()
     ) -> None:
-        self.labels = labels(classlabels_strings, classlabels_int64s).tolist()
+        self.labels = labels(classlabels_strings, classlabels_int64s)
 
     def __call__(self, x: Array) -> list[dict[Any, Any]]:
-        return [dict(zip(self.labels, row, strict=True)) for row in as_rows(x, len(self.labels))]
+        keys = self.labels.tolist()
+        return [dict(zip(keys, row, strict=True)) for row in as_rows(x, len(keys))]
 
 
 @ml_kernel("DictVectorizer")

@@ -1,0 +1,136 @@
+"""What surrounds a model of `ai.onnx.ml`: its features, its linear layer, its scores and labels.
+
+The NumPy kernels' constructors check the attributes, so the two cannot read them differently.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ort_bridge.dtypes import CODES, STRING, Array, DType
+from ort_bridge.graph import Node, Value, ValueType
+from ort_bridge.kernels import Verdict
+from ort_provider_cpu.dense.common import FLOAT, OPSET, required
+from ort_provider_cpu.dense.matmul import plain_product
+from ort_provider_cpu.operators.ml import categories, features, linear, maps
+from ort_provider_cpu.operators.ml.common import DOMAIN, NUMBERS, TRANSFORMS
+from ort_provider_cpu.plan import Plan, lowering
+
+ml_lowering = partial(lowering, domain=DOMAIN)
+
+
+def has_native_transform(node: Node) -> Verdict:
+    probit = node.attributes.get("post_transform") in ("PROBIT", TRANSFORMS.index("PROBIT"))
+    return "its transform is PROBIT" if probit else True
+
+
+def report_scores(
+    plan: Plan,
+    node: Node,
+    raw: Value,
+    transform: str,
+    dtype: DType = FLOAT,
+    labels: Array | None = None,
+    **binary: float,
+) -> None:
+    """Write a regressor's output or, given labels, a classifier's two."""
+    best, scores = Value("best"), node.output(0 if labels is None else 1)
+    params = {"transform": TRANSFORMS.index(transform), "output_type": CODES[dtype], **binary}
+    plan.step("scores", [raw], [scores, best], **params)
+    if labels is not None:
+        plan.step("look_up", [best, Value.of("labels", labels)], [node.output(0)])
+
+
+def _is_native_linear(node: Node) -> Verdict:
+    is_matrix = required(node.input(0)).rank == 2
+    return has_native_transform(node) if is_matrix else "its input may not be a matrix"
+
+
+def _raw_scores(plan: Plan, node: Node, model: linear.Linear) -> Value:
+    raw = Value("scores", ValueType.tensor(FLOAT, (None, len(model.intercepts))))
+    weights = [
+        Value.of("", np.ascontiguousarray(x, FLOAT)) for x in (model.weights, model.intercepts)
+    ]
+    plain_product(plan, Node("Gemm", [node.input(0), *weights], [raw], opset=OPSET))
+    return raw
+
+
+@ml_lowering("LinearRegressor", types=[FLOAT], where=_is_native_linear)
+def linear_regressor(plan: Plan, node: Node, **attributes: Any) -> None:
+    model = linear.LinearRegressor(**attributes)
+    report_scores(plan, node, _raw_scores(plan, node, model), model.transform)
+
+
+@ml_lowering("LinearClassifier", types=[FLOAT], where=_is_native_linear)
+def linear_classifier(plan: Plan, node: Node, **attributes: Any) -> None:
+    model = linear.LinearClassifier(**attributes)
+    binary = {"binary": len(model.intercepts) < len(model.labels), "complement": model.complement}
+    raw = _raw_scores(plan, node, model)
+    report_scores(plan, node, raw, model.transform, FLOAT, model.labels, **binary)
+
+
+@ml_lowering("ZipMap", types=[FLOAT])
+def zip_map(plan: Plan, node: Node, **attributes: Any) -> None:
+    keys = Value.of("labels", maps.ZipMap(**attributes).labels)
+    plan.step("zip_map", [node.input(0), keys], node.outputs)
+
+
+@ml_lowering("Scaler", types=[FLOAT])
+def scaler(plan: Plan, node: Node, **attributes: Any) -> None:
+    model = features.Scaler(**attributes)
+    offset, scale = np.broadcast_arrays(model.offset, model.scale)
+    plan.step("scaler", node.inputs, node.outputs, offset=offset, scale=scale, count=scale.size)
+
+
+@ml_lowering("Imputer", types=[FLOAT])
+def imputer(plan: Plan, node: Node, **attributes: Any) -> None:
+    model = features.Imputer(**attributes)
+    params = {"values": model.values.astype(FLOAT), "count": model.values.size}
+    plan.step("imputer", node.inputs, node.outputs, replaced=model.replaced, **params)
+
+
+@ml_lowering("Normalizer", types=[FLOAT])
+def normalizer(plan: Plan, node: Node, **attributes: Any) -> None:
+    order = features.NORMS.index(features.Normalizer(**attributes).norm)
+    plan.step("normalizer", node.inputs, node.outputs, order=order)
+
+
+@ml_lowering("ArrayFeatureExtractor", types=NUMBERS)
+def extract_features(plan: Plan, node: Node) -> None:
+    plan.step("extract_features", node.inputs, node.outputs)
+
+
+def _positions(plan: Plan, node: Node, keys: Array) -> Value:
+    """Strings sort by code point here, and by UTF-8 byte in C, which is the same order."""
+    distinct, from_end = np.unique(keys[::-1], return_index=True)  # the last of equal keys counts
+    found, positions = Value("positions"), len(keys) - 1 - from_end
+    plan.step(
+        "find_keys", [node.input(0), Value.of("keys", distinct)], [found], positions=positions
+    )
+    return found
+
+
+@ml_lowering("OneHotEncoder", types=[*NUMBERS, STRING])
+def one_hot_encoder(plan: Plan, node: Node, **attributes: Any) -> None:
+    model = categories.OneHotEncoder(**attributes)
+    params = {"categories": len(model.columns), "allow_unknown": bool(model.allow_unknown)}
+    plan.step("mark_category", [_positions(plan, node, model.index.keys)], node.outputs, **params)
+
+
+def _look_up(plan: Plan, node: Node, table: categories.Table) -> None:
+    inputs = [_positions(plan, node, table.index.keys), Value.of("values", table.values)]
+    plan.step("look_up", inputs, node.outputs)
+
+
+@ml_lowering("LabelEncoder", since=2, types=[*NUMBERS, STRING])
+def label_encoder(plan: Plan, node: Node, **attributes: Any) -> None:
+    _look_up(plan, node, categories.LabelEncoder(**attributes))
+
+
+@ml_lowering("CategoryMapper", types=[np.int64, STRING])
+def category_mapper(plan: Plan, node: Node, **attributes: Any) -> None:
+    model, x = categories.CategoryMapper(**attributes), required(node.input(0))
+    _look_up(plan, node, model.to_integers if x.dtype == STRING else model.to_strings)
