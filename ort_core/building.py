@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -12,6 +13,7 @@ from ort_bridge.graph import Graph
 from ort_bridge.host.instance import Instance
 from ort_bridge.host.program import Program
 from ort_bridge.host.runtime import Runtime
+from ort_bridge.options import parse_option
 from ort_core import threads
 from ort_core.cache import ArtifactCache
 from ort_core.options import GraphOptimizationLevel, SessionOptions
@@ -20,6 +22,7 @@ from ort_core.providers import selection
 from ort_core.providers.loading import Loaded
 
 if TYPE_CHECKING:
+    from ort_core.compiler import Compiler
     from ort_core.loading import Model
     from ort_core.loading.model import Source
 
@@ -79,6 +82,40 @@ def start_instance(
     return instance
 
 
+def start_provider(
+    provider: str | Provider, given: selection.Options, runtime: Runtime, options: SessionOptions
+) -> Instance:
+    """The option `isolate` is the host's own, so every provider has it."""
+    given = dict(given)
+    try:
+        isolated = parse_option(bool, str(given.pop("isolate", False)))
+    except ValueError as error:
+        raise InvalidArgument(f"option 'isolate' of provider {provider!r} takes {error}") from None
+    if isolated:
+        from ort_core.isolation.proxy import isolate
+
+        return start_instance(*isolate(provider, given, options), runtime, options)
+    return start_instance(selection.load(provider), given, runtime, options)
+
+
+def make_compilers(
+    runtime: Runtime, named: Sequence[Instance], options: SessionOptions
+) -> tuple[Compiler, Compiler]:
+    """One for the model, and one on the CPU provider alone, which folds constants."""
+    from ort_core.compiler import Compiler
+
+    instances = list(named)
+    remedy = "Add a provider that implements them, or export the model without them."
+    cpu = next((each for each in named if each.table.name == selection.CPU), None)
+    if cpu is None:
+        cpu = start_provider(selection.CPU, {}, runtime, options)
+        if options._config.get(NO_FALLBACK_KEY) == "1":
+            remedy = f"Remove {NO_FALLBACK_KEY} to let the CPU provider take them."
+        else:
+            instances.append(cpu)
+    return Compiler(runtime, instances, remedy), Compiler(runtime, [cpu], remedy)
+
+
 def build(
     source: Source,
     options: SessionOptions,
@@ -86,32 +123,19 @@ def build(
     runtime: Runtime,
 ) -> Built:
     # These import onnx, which `import ort_core` should not wait for.
-    from ort_core.compiler import Compiler
     from ort_core.loading import load_model, save_model
     from ort_core.passes import optimize
 
-    def start(loaded: Loaded, given: selection.Options) -> Instance:
-        return start_instance(loaded, given, runtime, options)
-
-    instances = selection.start_providers(requests, start)
-    cpu_provider = selection.load(selection.CPU)
-    cpu = next((each for each in instances if each.table is cpu_provider.table), None)
-    remedy = "Add a provider that implements them, or export the model without them."
-    if cpu is None:
-        cpu = start(cpu_provider, {})  # folds constants, even where it may take no node
-        if options._config.get(NO_FALLBACK_KEY) == "1":
-            remedy = f"Remove {NO_FALLBACK_KEY} to let the CPU provider take them."
-        else:
-            instances.append(cpu)
-
+    start = functools.partial(start_provider, runtime=runtime, options=options)
+    compiler, folder = make_compilers(runtime, selection.start_providers(requests, start), options)
     model = load_model(source)
-    optimize(model, options.graph_optimization_level, Compiler(runtime, [cpu], "").evaluate)
+    optimize(model, options.graph_optimization_level, folder.evaluate)
     if options.optimized_model_filepath:
         save_model(model, options.optimized_model_filepath)
     graph, model.graph = model.graph, Graph([], [], [])
-    program, placement = Compiler(runtime, instances, remedy).compile(graph, consume=True)
+    program, placement = compiler.compile(graph, consume=True)
     del graph
     runtime.trim()
     for index, part in enumerate(placement.partitions):
         runtime.log(LogLevel.INFO, f"partition {index}: {len(part.nodes)} nodes on {part.provider}")
-    return Built(model, instances, program, placement)
+    return Built(model, list(compiler.instances), program, placement)

@@ -22,24 +22,24 @@ _NODES_SHOWN = 10
 class Compiler:
     def __init__(self, runtime: Runtime, instances: Sequence[Instance], remedy: str) -> None:
         """`remedy` ends the error for nodes that no provider takes."""
-        self._runtime, self._instances, self._remedy = runtime, instances, remedy
+        self._runtime, self.instances, self._remedy = runtime, instances, remedy
 
     def compile(self, graph: Graph, consume: bool = False) -> tuple[Program, Placement]:
         """With `consume`, the graph loses each weight as soon as its last user has a copy."""
-        first = assignment = assign(graph, self._instances)
+        first = assignment = assign(graph, self.instances)
         while assignment.unclaimed:
             if not rescue(graph, assignment.unclaimed):
                 # Speak of the model's own nodes, not of what they have been expanded into.
                 left = set(assignment.unclaimed)
                 own = [node for node in first.unclaimed if node in left] or first.unclaimed
                 raise Unsupported(self._describe_unclaimed(own, first.reasons))
-            assignment = assign(graph, self._instances)
+            assignment = assign(graph, self.instances)
         return self._build(graph, assignment, consume)
 
     def evaluate(self, graph: Graph) -> list[Any] | None:
         """The outputs of a graph without inputs, or None if it cannot be run."""
         try:
-            assignment = assign(graph, self._instances)
+            assignment = assign(graph, self.instances)
             if assignment.unclaimed:
                 return None
             program, _ = self._build(graph, assignment, consume=False)

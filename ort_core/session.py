@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 
-from ort_bridge.errors import InvalidArgument
+from ort_bridge.errors import Fail, InvalidArgument
 from ort_bridge.host.program import SKIP, TO_HOST
 from ort_bridge.values import from_abi
 from ort_core.building import build, make_runtime
@@ -21,6 +21,13 @@ from ort_core.providers.selection import Options, Request, parse_requests
 
 if TYPE_CHECKING:
     from ort_core.loading.model import Source
+
+
+class _Closed:
+    """Takes the place of a closed session's parts, so that a run needs no check of its own."""
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise Fail("the session has been closed. Make a new InferenceSession.")
 
 
 class InferenceSession:
@@ -95,6 +102,18 @@ class InferenceSession:
         if profiler:
             profiler.span("model_run", start)
         return results
+
+    def close(self) -> None:
+        """Free the weights, threads and devices now, or when the runs in progress have ended."""
+        closed: Any = _Closed()
+        self._built = self._runtime = self._feeds = closed
+        self.end_profiling()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *raised: object) -> None:
+        self.close()
 
     def get_inputs(self) -> list[NodeArg]:
         model = self._built.model

@@ -85,7 +85,8 @@ class Instance:
             with self.runtime.call(self.live) as call:
                 yield call
         except OrtError as error:
-            error.args = (f"provider {self.table.name!r} could not {action}: {error}",)
+            opening = f"provider {self.table.name!r} could not {action}: "
+            error.args = (opening + str(error).removeprefix(opening),)  # once, however nested
             raise
 
     @contextmanager

@@ -146,6 +146,7 @@ def load_installed(installed: Installed) -> Loaded:
     return _handshake(installed.name, installed.manifest().display_name, plugin)
 
 
+@functools.cache
 def load_library(name: str, path: Path) -> Loaded:
     """A native provider that is not installed as a package."""
     check_library(path, name)

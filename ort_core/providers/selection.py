@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -12,21 +13,28 @@ from ort_bridge import Provider
 from ort_bridge.errors import InvalidArgument, OrtError, ProviderUnavailableError
 from ort_bridge.host.instance import Instance
 from ort_core.errors import ProviderWarning
-from ort_core.providers.discovery import Installed, find_installed, installed_providers, short_name
-from ort_core.providers.loading import Loaded, load_installed, load_library, load_object
+from ort_core.providers.discovery import find_installed, installed_providers, short_name
+from ort_core.providers.loading import (
+    Loaded,
+    check_library,
+    load_installed,
+    load_library,
+    load_object,
+)
 
 CPU = "cpu"
 
 Options: TypeAlias = Mapping[str, Any]
 Request: TypeAlias = str | Provider | tuple[str | Provider, Options]
-Start: TypeAlias = Callable[[Loaded, Options], Instance]
+Start: TypeAlias = Callable[[str | Provider, Options], Instance]
 
-_libraries: dict[str, Loaded] = {}
+_libraries: dict[str, tuple[str, Path]] = {}
 
 
 def register_execution_provider_library(name: str, path: str | os.PathLike[str]) -> None:
     """Make a native provider that is not installed as a package available under `name`."""
-    _libraries[short_name(name)] = load_library(name, Path(path))
+    check_library(Path(path), name)
+    _libraries[short_name(name)] = name, Path(path).absolute()
 
 
 def unregister_execution_provider_library(name: str) -> None:
@@ -38,16 +46,22 @@ def unregister_execution_provider_library(name: str) -> None:
 def load(provider: str | Provider) -> Loaded:
     if isinstance(provider, Provider):
         return load_object(provider)
-    return _libraries.get(short_name(provider)) or load_installed(find_installed(provider))
+    if registered := _libraries.get(short_name(provider)):
+        return load_library(*registered)
+    return load_installed(find_installed(provider))
+
+
+def registered_library(name: str) -> Path | None:
+    return _libraries.get(short_name(name), (name, None))[1]
 
 
 def _warn(error: OrtError) -> None:
     warnings.warn(f"{error}\nGoing on without it.", ProviderWarning, stacklevel=5)
 
 
-def _by_priority(automatic_only: bool) -> Iterator[Loaded]:
+def _by_priority(automatic_only: bool) -> list[str]:
     """The installed providers but the CPU's. A broken one gives a warning and stops no other."""
-    ranked: list[tuple[int, Installed]] = []
+    ranked = []
     for installed in installed_providers():
         try:
             manifest = installed.manifest()
@@ -55,26 +69,21 @@ def _by_priority(automatic_only: bool) -> Iterator[Loaded]:
             _warn(error)
             continue
         if short_name(installed.name) != CPU and (manifest.automatic or not automatic_only):
-            ranked.append((manifest.priority, installed))
-    for _, installed in sorted(ranked, key=lambda item: (-item[0], item[1].name)):
-        try:
-            yield load(installed.name)
-        except OrtError as error:
-            _warn(error)
+            ranked.append((-manifest.priority, installed.name))
+    return [name for _, name in sorted(ranked)]
 
 
 def get_available_providers() -> list[str]:
     """The providers that can work on this machine, best first, in onnxruntime's spelling."""
     names = []
-    for loaded in (*_by_priority(automatic_only=False), *_libraries.values(), load(CPU)):
+    for name in (*_by_priority(automatic_only=False), *_libraries, CPU):
         try:
-            loaded.table.probe()
-        except ProviderUnavailableError:
-            continue
+            loaded = load(name)
+            with contextlib.suppress(ProviderUnavailableError):  # sound, but without its device
+                loaded.table.probe()
+                names.append(loaded.display_name)
         except OrtError as error:
             _warn(error)
-        else:
-            names.append(loaded.display_name)
     return list(dict.fromkeys(names))
 
 
@@ -111,9 +120,9 @@ def start_providers(
     """
     instances = []
     if not requests:
-        for loaded in _by_priority(automatic_only=True):
+        for name in _by_priority(automatic_only=True):
             try:
-                instances.append(start(loaded, {}))
+                instances.append(start(name, {}))
             except OrtError as error:
                 _warn(error)
         return instances
@@ -121,7 +130,7 @@ def start_providers(
     failures = []
     for provider, options in requests:
         try:
-            instances.append(start(load(provider), options))
+            instances.append(start(provider, options))
         except ProviderUnavailableError as error:
             failures.append(error)
     if not instances and not lenient:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import time
 from pathlib import Path
 
 import pytest
@@ -10,6 +9,7 @@ import pytest
 import ort_core as ort
 from ort_core import threads
 from ort_core.errors import InvalidArgument
+from tests.support.processes import eventually, state
 from tests.support.small_models import parse
 
 MODEL = parse("g (float[1] x) => (float[1] y) { y = Abs(x) }")
@@ -88,20 +88,13 @@ def pinned_session(affinities):
     return session, int(worker)
 
 
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
 def test_a_worker_is_pinned_sleeps_when_idle_and_ends_with_the_session():
     processor = max(os.sched_getaffinity(0))
     session, worker = pinned_session(f"{processor + 1},60000")
     eventually(lambda: os.sched_getaffinity(worker) == {processor})
-    eventually(lambda: Path(f"/proc/self/task/{worker}/stat").read_text().split()[2] == "S")
+    eventually(lambda: state(worker) == "S")
     del session
-    eventually(lambda: not Path(f"/proc/self/task/{worker}").exists())
+    eventually(lambda: state(worker) == "")
 
 
 def test_a_failure_to_pin_is_logged_and_the_run_goes_on(capfd):

@@ -1,0 +1,99 @@
+"""The child process: a small host that holds one provider, and does as the session asks."""
+
+from __future__ import annotations
+
+import faulthandler
+import fcntl
+import os
+import signal
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ort_bridge import Graph, Settings
+from ort_bridge._c import PLAIN_CODES
+from ort_bridge.errors import Fail, OrtError
+from ort_bridge.host.flatten import FlatGraph
+from ort_bridge.host.program import TO_HOST, Program
+from ort_bridge.values import from_abi, to_abi
+from ort_core import building
+from ort_core.isolation.channel import Channel
+from ort_core.options import GraphOptimizationLevel, SessionOptions
+from ort_core.providers import selection
+from ort_core.transfers import ProgramBuilder
+
+
+class Host:
+    """Each public method answers the request of its name."""
+
+    def start(self, request: dict[str, Any], settings: Settings) -> None:
+        self._options = options = SessionOptions()
+        options.intra_op_num_threads = settings.thread_count
+        options.graph_optimization_level = GraphOptimizationLevel(settings.optimization_level)
+        options.log_severity_level, options.logid = request["log_level"], request["log_id"]
+        for key, value in settings.config.items():
+            options.add_session_config_entry(key, value)
+        if request["library"]:
+            selection.register_execution_provider_library(request["name"], request["library"])
+        self._runtime = building.make_runtime(options)
+        name, given = request["name"], request["options"]
+        self._instance = building.start_provider(name, given, self._runtime, options)
+        self._programs: dict[int, tuple[Program, int]] = {}
+
+    def claim(self, graph: Graph, offered: Sequence[int]) -> list[bool | str]:
+        nodes = [graph.nodes[index] for index in offered]
+        declined = self._instance.claim(FlatGraph(graph), set(nodes))
+        return [declined.get(node, True) for node in nodes]
+
+    def compile(self, number: int, graph: Graph) -> None:
+        def compile_body(body: Graph) -> Program:
+            compiler, _ = building.make_compilers(self._runtime, [self._instance], self._options)
+            return compiler.compile(body)[0]
+
+        builder = ProgramBuilder(graph)
+        builder.add(graph, self._instance.compile(graph, compile_body), "isolated")
+        self._programs[number] = builder.finish(self._runtime), len(graph.outputs)
+
+    def run(self, number: int, inputs: Sequence[Any]) -> list[Any]:
+        program, output_count = self._programs[number]
+        values = [
+            item
+            if item is None or (isinstance(item, np.ndarray) and item.dtype in PLAIN_CODES)
+            else to_abi(item)
+            for item in inputs
+        ]
+        return [from_abi(item) for item in program.run(values, TO_HOST * output_count)]
+
+    def release(self, number: int) -> None:
+        self._programs.pop(number, None)
+
+
+def _die_with_parent(lifeline: int) -> None:
+    """Have the kernel kill this process group when the pipe's other end closes.
+
+    Unlike a watching thread, this works while a hung provider holds the GIL.
+    """
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+    fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def serve(socket: int, memory: int, lifeline: int) -> None:
+    for descriptor in (socket, memory, lifeline):
+        os.set_inheritable(descriptor, False)
+    _die_with_parent(lifeline)
+    faulthandler.enable()
+    channel, host = Channel(socket, memory), Host()
+    while True:
+        try:
+            name, arguments = channel.receive()
+        except (EOFError, OSError):
+            vars(host).clear()  # releases the executables, and destroys the instance
+            return
+        try:
+            channel.send((getattr(host, name)(*arguments), None))
+        except Exception as error:
+            # A provider's own error class could not be unpickled without importing the provider.
+            known = (kind for kind in type(error).__mro__ if kind.__module__ == OrtError.__module__)
+            channel.send((str(error), next(known, Fail)))

@@ -1,0 +1,163 @@
+"""A provider in a child process may die or hang; the session gets an error, and goes on."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ort_core as ort
+from ort_bridge import Provider
+from ort_core import errors
+from tests.support import packages
+from tests.support.processes import eventually, is_running
+from tests.support.small_models import parse
+
+MODEL = parse("g (int64[N] x) => (int64[N] y) { a = Abs(x) [risky] y = Neg(a) }")
+PID, SEGFAULT, ABORT, EXIT, HANG, RAISE = range(100, 106)
+
+PROVIDER = f"""
+import ctypes, os, subprocess
+import numpy as np
+from ort_bridge import Option, Provider
+
+if os.environ.get("UNRULY_IMPORT"):
+    os.abort()
+provider = Provider("unruly", options=[Option("size", 1)])
+
+@provider.kernel("Neg")
+def negate(x):
+    if x[0] == {PID}:
+        return np.array([os.getpid(), subprocess.Popen(["sleep", "600"]).pid])
+    if x[0] == {SEGFAULT}:
+        ctypes.string_at(8)
+    if x[0] == {ABORT}:
+        os.abort()
+    if x[0] == {EXIT}:
+        os._exit(3)
+    if x[0] == {HANG}:
+        ctypes.PyDLL(None).sleep(600)  # with the GIL held
+    if x[0] == {RAISE}:
+        raise ValueError("no thanks")
+    return -x
+"""
+
+
+@pytest.fixture(autouse=True)
+def site(tmp_path, monkeypatch):
+    files = {"__init__.py": PROVIDER, "ort_provider.toml": packages.python_manifest()}
+    packages.install(tmp_path, "unruly", files)
+    monkeypatch.syspath_prepend(tmp_path)
+    return tmp_path
+
+
+def isolated(**options):
+    return ort.InferenceSession(MODEL, providers=[("unruly", {"isolate": True, **options})])
+
+
+def run(session, first, options=None):
+    return session.run(None, {"x": [first, 2]}, options)[0].tolist()
+
+
+def assert_gone(pids):
+    eventually(lambda: not any(map(is_running, pids)))
+
+
+def test_each_crash_is_an_error_and_the_next_run_works():
+    session = isolated()
+    assert session.get_providers()[0] == "UnrulyExecutionProvider"
+    for fault, cause in [(SEGFAULT, "Segmentation fault"), (ABORT, "Aborted"), (EXIT, "status 3")]:
+        pids = run(session, PID)
+        expected = f"'unruly' .*{cause}.*UnrulyExecutionProvider, partition 1"
+        with pytest.raises(errors.ProviderCrashedError, match=expected):
+            run(session, fault)
+        assert_gone(pids)
+    assert run(session, -7) == [-7, -2]
+    assert "ort_provider_unruly" not in sys.modules
+
+
+def test_a_hang_is_ended_by_the_time_limit():
+    session = isolated(isolate_timeout=3)
+    pids = run(session, PID)
+    with pytest.raises(errors.ProviderCrashedError, match=r"no answer in 3 s.*isolate_timeout"):
+        run(session, HANG)
+    assert_gone(pids)
+    assert run(session, 1) == [-1, -2]
+
+
+def test_terminate_ends_a_hang_and_a_death_between_runs_goes_unnoticed():
+    session, options = isolated(), ort.RunOptions()
+    threading.Timer(0.2, setattr, (options, "terminate", True)).start()
+    with pytest.raises(errors.Cancelled):
+        run(session, HANG, options)
+    child, _ = run(session, PID)
+    os.kill(child, signal.SIGKILL)
+    assert_gone([child])
+    assert run(session, 1) == [-1, -2]
+
+
+def test_an_ordinary_error_keeps_its_type_and_the_process_and_closing_leaves_nothing():
+    before = set(os.listdir("/proc/self/fd"))
+    with isolated() as session:
+        pids = run(session, PID)
+        with pytest.raises(errors.InvalidArgument, match=r"'risky' \(Neg\): no thanks"):
+            run(session, RAISE)
+        assert run(session, PID)[0] == pids[0]
+    assert not Path(f"/proc/{pids[0]}").exists()
+    assert_gone(pids)
+    assert set(os.listdir("/proc/self/fd")) <= before
+
+
+def test_a_crash_on_import_and_a_bad_option_are_errors(monkeypatch):
+    with pytest.raises(errors.InvalidArgument, match=r"no option 'sise'. Its options: size"):
+        isolated(sise=2)
+    monkeypatch.setenv("UNRULY_IMPORT", "1")
+    with pytest.raises(errors.ProviderCrashedError, match=r"could not start.*Aborted"):
+        isolated()
+    with pytest.raises(errors.InvalidArgument, match="Install it as a package"):
+        ort.InferenceSession(MODEL, providers=[(Provider("local"), {"isolate": "1"})])
+
+
+def test_a_hung_child_dies_with_its_parent_and_a_fork_gets_its_own(site):
+    (site / "model.onnx").write_bytes(MODEL.SerializeToString())
+    script = f"""
+import os, threading, time, ort_core
+session = ort_core.InferenceSession("model.onnx", providers=[("unruly", {{"isolate": True}})])
+def pids():
+    return session.run(None, {{"x": [{PID}, 0]}})[0].tolist()
+first = pids()
+if os.fork() == 0:
+    print(*pids(), flush=True)
+    os._exit(0)
+os.wait()
+print(*first, *pids(), flush=True)
+threading.Timer(0.3, os.kill, (os.getpid(), 9)).start()
+session.run(None, {{"x": [{HANG}, 0]}})
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=site, stdout=subprocess.PIPE, timeout=300
+    )
+    forked, _, first, _, again, _ = pids = [int(word) for word in done.stdout.split()]
+    assert forked != first == again
+    assert_gone(pids)
+
+
+def test_every_kind_of_value_and_a_body_cross_to_the_child():
+    model = parse(
+        """g (bool c, float[N] x, string[N] s) => (seq(float[N]) q, string[N] t, int4[N] n)
+        <float[2] w = {2, 3}> {
+            y = If(c) <then_branch = a () => (float[N] p) { p = Mul(x, w) },
+                       else_branch = b () => (float[N] m) { m = Neg(x) }>
+            q = SequenceConstruct(x, y)
+            t = StringConcat(s, s)
+            n = Cast<to = 22>(y)
+        }"""
+    )
+    session = ort.InferenceSession(model, providers=[("cpu", {"isolate": True})])
+    q, t, n = session.run(None, {"c": True, "x": [1.0, -2.0], "s": ["a", "é"]})
+    assert [item.tolist() for item in q] == [[1, -2], [2, -6]]
+    assert (t.tolist(), n.astype(np.int8).tolist()) == (["aa", "éé"], [2, -6])
