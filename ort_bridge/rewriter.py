@@ -21,7 +21,7 @@ class Rewriter:
         self._reads: dict[Node, list[Value]] = {}
         self._by_type: dict[tuple[str, str], dict[Node, None]] = {}
         self._producers: dict[Value | None, Node] = {}
-        self._readers: dict[Value | None, list[Node]] = {}
+        self._readers: dict[Value | None, dict[Node, int]] = {}  # with the number of uses
         for position, node in enumerate(graph.nodes):
             self._add(node, position)
 
@@ -40,14 +40,15 @@ class Rewriter:
 
     def readers(self, value: Value | None) -> Sequence[Node]:
         """The nodes that read a value, once for each use. See also `outputs`."""
-        return self._readers.get(value, ())
+        return [node for node, uses in self._readers.get(value, {}).items() for _ in range(uses)]
 
     def sole_reader(self, value: Value | None, *op_types: str, domain: str = "") -> Node | None:
         """The node that makes the only use of a value which is not an output of the partition."""
-        readers = self.readers(value)
+        readers = self._readers.get(value, {})
         if len(readers) != 1 or value in self.outputs:
             return None
-        return _if_among(readers[0], op_types, domain)
+        ((node, uses),) = readers.items()
+        return _if_among(node, op_types, domain) if uses == 1 else None
 
     def replace(self, old: Sequence[Node], new: Sequence[Node]) -> None:
         """Swap nodes. The new ones must write every old output that is still read.
@@ -96,7 +97,8 @@ class Rewriter:
         self._by_type.setdefault((node.domain, node.op_type), {})[node] = None
         self._reads[node] = node.reads()
         for value in self._reads[node]:
-            self._readers.setdefault(value, []).append(node)
+            readers = self._readers.setdefault(value, {})
+            readers[node] = readers.get(node, 0) + 1
         for value in node.writes():
             self._producers[value] = node
 
@@ -107,7 +109,7 @@ class Rewriter:
         for value in node.writes():
             del self._producers[value]
         for value in self._reads[node]:
-            self._readers[value].remove(node)
+            self._readers[value].pop(node, None)
         return self._reads.pop(node)
 
 

@@ -52,7 +52,7 @@ class _Registration(ctypes.Structure):
 
 
 def address_of(array: np.ndarray[Any, Any]) -> int:
-    return int(array.__array_interface__["data"][0])
+    return array.ctypes.data
 
 
 class StepKind:
