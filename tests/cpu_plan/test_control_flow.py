@@ -64,6 +64,7 @@ def counting_loop(trips="n", condition="go"):
         ("n", "go", 3, False, 0),
         ("n", "go", -1, True, 0),
         ('""', "go", 0, True, 41),
+        ("n", '""', 900, False, 41),
     ],
 )
 def test_a_loop_ends_by_its_count_or_its_condition(trips, condition, n, go, turns):

@@ -70,6 +70,13 @@ def test_functions_of_two_floats_are_exact_on_special_values(isa):
     Operator("Pow", isa=isa).check(SPECIAL[:, None], SPECIAL, tolerance=1e-6, floor=1e-30)
 
 
+@each_isa
+@pytest.mark.parametrize("op_type", ["Sin", "Cos"])
+def test_sines_stay_precise_at_their_zeros_however_far_out(isa, op_type):
+    x = np.concatenate([np.arange(-9, 60_000) * np.pi / 2, np.geomspace(1, 3e38, 5000)], dtype=F32)
+    Operator(op_type, isa=isa).check(x, tolerance=4e-7, floor=0)
+
+
 @pytest.mark.parametrize("exponent", [2, 3, 0.5, -1, 1.7])
 @pytest.mark.parametrize("shape", [(), (1, 1, 1)])
 def test_constant_powers_keep_special_values_and_broadcasting(exponent, shape):
@@ -135,12 +142,13 @@ def cast(dtype, isa="auto"):
     return Operator("Cast", to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), isa=isa)
 
 
-def test_casts_between_the_usual_types():
+@each_isa
+def test_casts_between_the_usual_types(isa):
     types = ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f4", "f8"]
     integers = np.array([0, 1, -1, 127, 128, -129, 65536, 2**31, 2**53 + 1, -(2**63)])
     reals = np.array([0, -0.0, 0.1, 1.7, 126.9, -0.9])
     for source, target in itertools.product(types, types):
-        cast(target).check((reals if source[0] == "f" else integers).astype(source))
+        cast(target, isa).check(np.tile(reals if source[0] == "f" else integers, 9).astype(source))
     cast("i4").check(F32([-1.7, -2e9, 2e9]))
     cast("?").check(SPECIAL)
 
@@ -156,6 +164,7 @@ def test_half_precision_casts_round_to_the_nearest_even(isa, dtype):
         nearby = [np.nextafter(between, F32(side)) for side in (-np.inf, np.inf)]
     cast(dtype, isa).check(np.concatenate([wide, between, *nearby, SPECIAL, F32([65519, 65520])]))
     cast(np.int64, isa).check(np.array([-3.5, 0, 250], dtype))
+    cast(np.float16, isa).check(np.array([-2049, 2051, 65519, 65520, 2**40]))
 
 
 @each_isa

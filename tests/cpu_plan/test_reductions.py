@@ -52,10 +52,17 @@ def test_a_nan_anywhere_is_kept(isa, kind):
 
 
 def with_ties(rng):
-    x = sample(rng, random_shape(rng), "i8") // 30
+    x = sample(rng, random_shape(rng) if rng.random() < 0.9 else (150, 200), "i8") // 30
     if rng.random() < 0.5:
         return np.asarray(x).astype(rng.choice(["i4", "i8"]))
-    return np.asarray(np.where(x == 3, np.nan, x * rng.choice([-1.0, 1.0], x.shape)), F32)
+    return np.asarray(
+        np.where(
+            rng.random(x.shape) < 0.5 / (x.size**0.5 + 1),
+            np.nan,
+            x * rng.choice([-1.0, 1.0], x.shape),
+        ),
+        F32,
+    )
 
 
 @pytest.mark.parametrize("axis", [0, -1])

@@ -42,12 +42,12 @@ enum { STEP_MAX_SCRATCH = 16 };
 /* One run of one step. */
 typedef struct Step {
     OrtbCall *call;
-    OrtbValue **in;      /* borrowed; NULL where absent; at least as long as the signature */
-    OrtbValue **out;     /* arrives filled with NULL; the runner takes what is stored here */
-    int32_t input_count; /* the length of `in` */
-    int32_t output_count;
-    int32_t threads; /* every `worker` of a parallel loop is below this */
-    Isa isa;         /* for ISA_PICK */
+    OrtbValue **in;       /* borrowed; NULL where absent; at least as long as the signature */
+    OrtbValue **out;      /* arrives filled with NULL; the runner takes what is stored here */
+    int32_t input_count;  /* the length of `in` */
+    int32_t output_count; /* at least 1 */
+    int32_t threads;      /* every `worker` of a parallel loop is below this */
+    Isa isa;              /* for ISA_PICK */
     /* The rest is for the helpers below. */
     int32_t scratch_count;
     uint64_t dying; /* bit i: the plan owns input i, lists it once here and never reads it again */

@@ -290,3 +290,14 @@ static OrtbStatus run_along_axis(Step *step, const AlongAxis *params) {
     return step_output_view(step, 0, vector, 0, x->rank - axis, shape);
 }
 DEFINE_STEP(along_axis, "tt", AlongAxis, run_along_axis);
+
+extern const NamedLoop *const __start_cpu_loops[] __attribute__((visibility("hidden")));
+extern const NamedLoop *const __stop_cpu_loops[] __attribute__((visibility("hidden")));
+
+/* The loop of that name, or NULL. */
+EXPORT Loop cpu_find_loop(const char *name, Isa isa) {
+    for (const NamedLoop *const *loop = __start_cpu_loops; loop < __stop_cpu_loops; loop++)
+        if ((*loop)->isa == isa && strcmp((*loop)->name, name) == 0)
+            return (*loop)->run;
+    return NULL;
+}

@@ -179,9 +179,8 @@ static OrtbStatus loop(Step *step, const Repeat *params, Iteration *state) {
     while (holds && state->done < limit) {
         TRY(set_scalar(step, &state->inputs[0], ORTB_INT64, params->counter_rank, &state->done));
         TRY(iterate(step, params, state, 1));
-        /* With a trip count alone, ONNX ignores the body's condition. */
-        if (step->in[1] || !step->in[0])
-            TRY(read_condition(step, state->inputs[1], &holds));
+        /* Even without an initial condition, as in onnxruntime and ONNX's reference evaluator. */
+        TRY(read_condition(step, state->inputs[1], &holds));
     }
     return finish(step, params, state, 2);
 }

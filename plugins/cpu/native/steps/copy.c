@@ -176,18 +176,17 @@ void copy_rows(Step *step, void *target, int64_t target_pitch, const void *sourc
 typedef struct MapJob {
     const OrtbValue *out;
     const char *source;
-    int64_t *const *maps;
+    const AxisMap *maps;
     const void *filler;
     Isa isa;
     int last;                       /* the last axis with a map */
     int64_t size, block;            /* bytes in an element, and in all the axes after `last` */
-    int64_t run_begin, run_end;     /* the longest stretch of that map that counts upward */
     int64_t strides[ORTB_MAX_RANK]; /* of the source, in elements */
 } MapJob;
 
 static void copy_mapped_blocks(const MapJob *job, char *out, const char *in, int64_t begin,
                                int64_t end) {
-    const int64_t *map = job->maps[job->last];
+    const int64_t *map = job->maps[job->last].positions;
     FillFunction *fill = ISA_PICK(job->isa, fill_elements);
     WITH_WIDTH(
         job->block, for (int64_t i = begin; i < end; i++) {
@@ -210,7 +209,11 @@ static void copy_mapped_rows(void *context, int64_t begin, int64_t end, int32_t 
         int64_t offset = 0, rest = row;
         for (int axis = job->last - 1; axis >= 0 && offset >= 0; rest /= shape[axis--]) {
             int64_t position = rest % shape[axis];
-            position = job->maps[axis] ? job->maps[axis][position] : position;
+            const AxisMap *map = &job->maps[axis];
+            if (map->positions && (position < map->run_begin || position >= map->run_end))
+                position = map->positions[position];
+            else
+                position += map->run_shift;
             offset = position < 0 ? -1 : offset + position * job->strides[axis];
         }
         if (offset < 0) {
@@ -219,18 +222,19 @@ static void copy_mapped_rows(void *context, int64_t begin, int64_t end, int32_t 
             memcpy(out, out - row_bytes, (size_t)row_bytes);
         } else {
             const char *in = job->source + offset * job->size;
-            copy_mapped_blocks(job, out, in, 0, job->run_begin);
-            if (job->run_end > job->run_begin)
-                memcpy(out + job->run_begin * job->block,
-                       in + job->maps[job->last][job->run_begin] * job->block,
-                       (size_t)((job->run_end - job->run_begin) * job->block));
-            copy_mapped_blocks(job, out, in, job->run_end, length);
+            const AxisMap *map = &job->maps[job->last];
+            copy_mapped_blocks(job, out, in, 0, map->run_begin);
+            if (map->run_end > map->run_begin)
+                memcpy(out + map->run_begin * job->block,
+                       in + (map->run_begin + map->run_shift) * job->block,
+                       (size_t)((map->run_end - map->run_begin) * job->block));
+            copy_mapped_blocks(job, out, in, map->run_end, length);
         }
         previous = offset;
     }
 }
 
-void copy_mapped(Step *step, OrtbValue *out, const OrtbValue *x, int64_t *const *maps,
+void copy_mapped(Step *step, OrtbValue *out, const OrtbValue *x, const AxisMap *maps,
                  const void *filler) {
     MapJob job = {.out = out, .source = x->data, .maps = maps, .filler = filler, .isa = step->isa};
     job.size = element_size(x->dtype);
@@ -238,7 +242,7 @@ void copy_mapped(Step *step, OrtbValue *out, const OrtbValue *x, int64_t *const 
         ISA_PICK(step->isa, fill_elements)(out->data, filler, out->count, job.size);
         return;
     }
-    for (job.last = x->rank - 1; job.last >= 0 && !maps[job.last];)
+    for (job.last = x->rank - 1; job.last >= 0 && !maps[job.last].positions;)
         job.last--;
     if (job.last < 0) {
         copy_rows(step, out->data, 0, x->data, 0, 1, (int64_t)x->size);
@@ -246,14 +250,7 @@ void copy_mapped(Step *step, OrtbValue *out, const OrtbValue *x, int64_t *const 
     }
     dense_strides(job.strides, x->rank, x->shape);
     job.block = job.strides[job.last] * job.size;
-    const int64_t *map = maps[job.last];
     int64_t length = out->shape[job.last];
-    for (int64_t begin = 0, end = 1; begin < length; begin = end++) {
-        while (map[begin] >= 0 && end < length && map[end] == map[end - 1] + 1)
-            end++;
-        if (map[begin] >= 0 && end - begin > job.run_end - job.run_begin)
-            job.run_begin = begin, job.run_end = end;
-    }
     step_parallel(step, copy_mapped_rows, &job, dims_product(out->shape, 0, job.last),
                   length * job.block / BYTES_PER_COST + 16);
 }

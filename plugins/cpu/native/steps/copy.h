@@ -66,9 +66,15 @@ OrtbStatus output_walk(Step *step, int index, OrtbValue *source, int64_t first, 
 void copy_rows(Step *step, void *target, int64_t target_pitch, const void *source,
                int64_t source_pitch, int64_t rows, int64_t bytes);
 
-/* Fills `out`, which is not empty, from `x` of the same rank. Along each axis, position i reads
- * position `maps[axis][i]`, or i if there is no map. A negative position reads `filler`. */
-void copy_mapped(Step *step, OrtbValue *out, const OrtbValue *x, int64_t *const *maps,
+/* Which position of the input each position of an output's axis reads. */
+typedef struct AxisMap {
+    int64_t *positions; /* NULL if each reads its own; a negative one reads the filler */
+    int64_t run_begin, run_end,
+        run_shift; /* these read their own plus the shift, and are unlisted */
+} AxisMap;
+
+/* Fills `out`, which is not empty, from `x` of the same rank, with a map for each axis. */
+void copy_mapped(Step *step, OrtbValue *out, const OrtbValue *x, const AxisMap *maps,
                  const void *filler);
 
 /* Writes `count` copies of an element. */

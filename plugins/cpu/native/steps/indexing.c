@@ -39,13 +39,13 @@ static void gather_blocks(void *context, int64_t begin, int64_t end, int32_t wor
     const GatherJob job = *(GatherJob *)context;
     const int64_t *offsets = job.offsets->items, count = job.offsets->count;
     const char *data = job.data + begin / count * job.outer_bytes;
-    int64_t next = begin % count;
-    WITH_WIDTH(
-        job.block_bytes, for (int64_t item = begin; item < end; item++) {
-            memcpy(job.out + item * width, data + offsets[next] * job.size, (size_t)width);
-            if (++next == count)
-                next = 0, data += job.outer_bytes;
-        });
+    for (int64_t first = begin % count; begin < end; first = 0, data += job.outer_bytes) {
+        int64_t length = min_i64(count - first, end - begin);
+        WITH_WIDTH(job.block_bytes, for (int64_t i = 0; i < length; i++) memcpy(
+                                        job.out + (begin + i) * width,
+                                        data + offsets[first + i] * job.size, (size_t)width));
+        begin += length;
+    }
 }
 
 /* For each of `outer` equal parts of the data, copies `block` elements from each offset. */
@@ -101,13 +101,20 @@ static OrtbStatus element_offsets(Step *step, int64_t wanted_axis, Offsets *offs
     TRY(reserve(step, offsets, indices->count));
     int64_t strides[ORTB_MAX_RANK], position[ORTB_MAX_RANK] = {0}, base = 0;
     dense_strides(strides, x->rank, x->shape);
-    int64_t axis_stride = strides[axis];
+    int64_t axis_stride = strides[axis], size = x->shape[axis], length = indices->shape[last];
     strides[axis] = 0;
-    for (int64_t item = 0; item < indices->count; item++) {
-        int64_t index = index_at(indices, item);
-        TRY(check_index(step, index, x, axis));
-        offsets->items[item] = base + wrapped(index, x->shape[axis]) * axis_stride;
-        for (int carry = last; carry >= 0; carry--) {
+    for (int64_t first = 0; first < indices->count; first += length) {
+        const OrtbValue list = *indices; /* a copy, which the stores below cannot alias */
+        int64_t *row = offsets->items + first, stride = strides[last];
+        for (int64_t i = 0; i < length; i++) {
+            int64_t index = index_at(&list, first + i);
+            if (__builtin_expect((uint64_t)index >= (uint64_t)size, 0)) {
+                TRY(check_index(step, index, x, axis));
+                index += size;
+            }
+            row[i] = base + i * stride + index * axis_stride;
+        }
+        for (int carry = last - 1; carry >= 0; carry--) {
             base += strides[carry];
             if (++position[carry] < indices->shape[carry])
                 break;

@@ -11,7 +11,7 @@ typedef bool (*Loop)(void *out, const void *a, const void *b, const void *c, int
 typedef struct NamedLoop {
     const char *name;
     Loop run;
-    Isa isa; /* as in StepKind; one for the plan's instruction set wins over a portable one */
+    Isa isa;
 } NamedLoop;
 
 typedef float f32;
@@ -65,15 +65,5 @@ typedef uint16_t bf16;
     PREDICATE_LOOP(less_equal, T, A <= B);                                                         \
     PREDICATE_LOOP(greater, T, A > B);                                                             \
     PREDICATE_LOOP(greater_equal, T, A >= B)
-
-/* C leaves a float outside the integer's range undefined, as ONNX does. These give what x86 gives,
- * on every machine. Narrower types wrap from int32. */
-static inline int32_t truncate_i32(double x) {
-    return x > -2147483649.0 && x < 2147483648.0 ? (int32_t)x : INT32_MIN;
-}
-
-static inline int64_t truncate_i64(double x) {
-    return x >= -0x1p63 && x < 0x1p63 ? (int64_t)x : INT64_MIN;
-}
 
 #endif

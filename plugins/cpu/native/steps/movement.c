@@ -78,7 +78,6 @@ static OrtbStatus run_split(Step *step, const OnAxis *params) {
     TRY(step_axis(step, params->axis, x->rank, &axis));
     REQUIRE(!sizes || sizes->count == step->output_count, "%ld sizes were given for %d outputs",
             sizes->count, step->output_count);
-    REQUIRE(step->output_count > 0, "the node has no outputs");
     Around whole = around_axis(x, axis);
     REQUIRE(sizes || params->uneven || whole.length % step->output_count == 0,
             "axis %d of shape %s does not split into %d equal parts", axis, SHAPE(x),

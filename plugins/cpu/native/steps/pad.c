@@ -11,20 +11,24 @@ static int64_t fold(int64_t position, int64_t size, int64_t mode) {
     if (mode == PAD_EDGE || size == 1)
         return position < 0 ? 0 : size - 1;
     int64_t period = mode == PAD_WRAP ? size : 2 * (size - 1);
-    position = (position % period + period) % period;
+    position += position < 0 ? period : 0;
+    if (position < 0 || position >= period)
+        position = (position % period + period) % period;
     return position < size ? position : period - position;
 }
 
-static OrtbStatus map_axis(Step *step, int64_t *map, int64_t length, int64_t size, int64_t before,
+static OrtbStatus map_axis(Step *step, AxisMap *map, int64_t length, int64_t size, int64_t before,
                            int64_t after, int64_t mode) {
     int64_t cropped = max_i64(-before, 0), kept = size - cropped - max_i64(-after, 0);
     REQUIRE(mode == PAD_CONSTANT || kept > 0, "an empty axis can only be padded with a constant");
+    map->run_begin = min_i64(max_i64(before, 0), length);
+    map->run_end = map->run_begin + max_i64(kept, 0);
+    map->run_shift = -before;
     for (int64_t index = 0; index < length; index++) {
-        int64_t position = index - max_i64(before, 0);
-        if (position >= 0 && position < kept)
-            map[index] = cropped + position;
-        else
-            map[index] = mode == PAD_CONSTANT ? -1 : cropped + fold(position, kept, mode);
+        if (index == map->run_begin && (index = map->run_end) == length)
+            break;
+        int64_t position = index - map->run_begin;
+        map->positions[index] = mode == PAD_CONSTANT ? -1 : cropped + fold(position, kept, mode);
     }
     return ORTB_OK;
 }
@@ -63,15 +67,17 @@ static OrtbStatus run_pad(Step *step, const Pad *params) {
     if (step->out[0]->count == 0)
         return ORTB_OK;
 
-    int64_t *maps[ORTB_MAX_RANK] = {NULL}, *next;
+    AxisMap maps[ORTB_MAX_RANK];
+    memset(maps, 0, (size_t)x->rank * sizeof *maps);
+    int64_t *next;
     TRY(step_scratch(step, map_room, sizeof *next, &next));
     for (int index = 0; index < axes.count; index++) {
         int axis = axes.items[index];
         if (!before[index] && !after[index])
             continue;
-        TRY(map_axis(step, next, shape[axis], x->shape[axis], before[index], after[index],
+        maps[axis].positions = next;
+        TRY(map_axis(step, &maps[axis], shape[axis], x->shape[axis], before[index], after[index],
                      params->mode));
-        maps[axis] = next;
         next += shape[axis];
     }
     copy_mapped(step, step->out[0], x, maps, constant ? constant->data : zero);

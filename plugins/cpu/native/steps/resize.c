@@ -44,7 +44,8 @@ static int64_t within(double position, int64_t size) {
 
 static OrtbStatus resize_nearest(Step *step, const Resize *params, const Stretch *stretches,
                                  int count) {
-    int64_t *maps[ORTB_MAX_RANK] = {NULL}, *map, room = 0;
+    AxisMap maps[ORTB_MAX_RANK] = {0};
+    int64_t *map, room = 0;
     for (int index = 0; index < count; index++)
         room += stretches[index].new;
     TRY(step_scratch(step, room, sizeof *map, &map));
@@ -60,7 +61,7 @@ static OrtbStatus resize_nearest(Step *step, const Resize *params, const Stretch
                                                : ceilf(source);
             map[position] = within(source, along->old);
         }
-        maps[along->axis] = map;
+        maps[along->axis].positions = map;
     }
     copy_mapped(step, step->out[0], step->in[0], maps, NULL);
     return ORTB_OK;
@@ -176,11 +177,14 @@ static OrtbStatus run_resize(Step *step, const Resize *params) {
     TRY(find_targets(step, params, &axes, shape, ratios));
     Stretch stretches[ORTB_MAX_RANK];
     int count = 0;
-    for (int growing = 0; growing < 2; growing++)
-        for (int axis = x->rank - 1; axis >= 0; axis--)
-            if (has_axis(&axes, axis) && (shape[axis] >= x->shape[axis]) == growing &&
-                (shape[axis] != x->shape[axis] || ratios[axis] != 1))
-                stretches[count++] = (Stretch){axis, x->shape[axis], shape[axis], ratios[axis]};
+    /* The last axis is resampled an element at a time, so its turn is when there are fewest. */
+    for (int turn = 0; turn < 2 * x->rank; turn++) {
+        bool growing = turn >= x->rank;
+        int axis = growing ? 2 * x->rank - 1 - turn : turn;
+        if (has_axis(&axes, axis) && (shape[axis] >= x->shape[axis]) == growing &&
+            (shape[axis] != x->shape[axis] || ratios[axis] != 1))
+            stretches[count++] = (Stretch){axis, x->shape[axis], shape[axis], ratios[axis]};
+    }
     if (count == 0)
         return step_output_view(step, 0, x, 0, x->rank, shape);
     TRY(step_output(step, 0, x->dtype, x->rank, shape));

@@ -25,8 +25,23 @@ SUFFIXES: dict[Any, str] = {BFLOAT16: "bf16", _BOOL: "b8"} | {
 }
 """How the names of loops spell each type."""
 
-_COSTS = dict.fromkeys(("pow", "sin", "cos", "tan", "atan", "fmod", "mod"), 64) | dict.fromkeys(
-    ("exp", "log", "erf", "tanh", "sigmoid", "gelu", "softplus", "mish", "swish", "elu", "selu"), 8
+_COSTS = dict.fromkeys(("pow", "tan", "atan", "fmod", "mod"), 64) | dict.fromkeys(
+    (
+        "sin",
+        "cos",
+        "exp",
+        "log",
+        "erf",
+        "tanh",
+        "sigmoid",
+        "gelu",
+        "softplus",
+        "mish",
+        "swish",
+        "elu",
+        "selu",
+    ),
+    8,
 )
 """In additions; decides when a chain is worth sharing among threads."""
 
@@ -199,8 +214,9 @@ def _cast(f: Formula, x: Value, *, to: int, saturate: int = 1, round_mode: str =
         raise _NoLoop
     if x.dtype == target:
         return
-    # Every type of two bytes or less fits in float32, so this detour rounds only once.
-    if (x.dtype in HALVES or target in HALVES) and x.dtype.itemsize <= 2 and target != _FLOAT32:
+    # A detour must round only once. An integer that float32 rounds overflows float16 anyway.
+    is_exact = x.dtype.itemsize <= 2 or (x.dtype.kind in "iu" and target == np.float16)
+    if (x.dtype in HALVES or target in HALVES) and is_exact and target != _FLOAT32:
         x = f.call(f"cast_{SUFFIXES[x.dtype]}_f32", _FLOAT32, x)
     f.call(f"cast_{SUFFIXES[x.dtype]}_{SUFFIXES[target]}", target, x)
 

@@ -71,7 +71,8 @@ class Plan:
         kind = self._kinds[name]
         padded = [*inputs, *[None] * (len(kind.accepts(len(inputs))) - len(inputs))]
         self._hold_constants(padded)
-        self._steps.append(Step(kind, padded, outputs, kind.pack(params, self.keep), self.nodes))
+        packed = kind.pack(params, self.keep)
+        self._steps.append(Step(kind, padded, outputs or [None], packed, self.nodes))
 
     def evaluate(
         self, name: str, inputs: Sequence[Array | None], output_count: int = 1, /, **params: Any

@@ -4,6 +4,16 @@
 
 void ISA_NAME(fill_elements)(void *target, const void *element, int64_t count, int64_t size) {
     char held[16], *out = target;
+    if (size == sizeof(float)) {
+        int32_t bits;
+        memcpy(&bits, element, sizeof bits);
+        vec lanes = (vec)(bits + (ivec){0});
+        int64_t i = 0;
+        _Pragma("GCC unroll 4") for (; i + LANES <= count; i += LANES)
+            vec_store((float *)target + i, lanes);
+        vec_store_part((float *)target + i, lanes, count - i);
+        return;
+    }
     WITH_WIDTH(size, {
         memcpy(held, element, (size_t)width);
         for (int64_t i = 0; i < count; i++)

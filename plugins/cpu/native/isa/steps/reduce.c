@@ -52,7 +52,7 @@ INLINE vec take_vector(int kind, vec total, vec x) {
                                 : total + x;
 }
 
-static float finish(int kind, double total, int64_t length) {
+INLINE float finish(int kind, double total, int64_t length) {
     return (float)(kind == MEAN      ? total / (double)length
                    : kind == LOG_SUM ? log(total)
                    : kind == L2      ? sqrt(total)
@@ -77,6 +77,8 @@ INLINE void take_rows(int kind, int vectors, double *totals, const float *x, int
 
 INLINE void take_vectors(int kind, double *totals, const float *x, int64_t rows, int64_t stride,
                          int64_t columns) {
+    for (int64_t i = 0; i < columns; i++)
+        totals[i] = start_of(kind);
     if (columns == COLUMNS)
         take_rows(kind, CHAINS, totals, x, rows, stride);
     else
@@ -84,26 +86,8 @@ INLINE void take_vectors(int kind, double *totals, const float *x, int64_t rows,
             take_rows(kind, 1, totals + first, x + first, rows, stride);
 }
 
-/* Reduces whole vectors of columns, at most COLUMNS. Returns false if the kind has no such path. */
-static bool reduce_vectors(int kind, double *totals, const float *x, int64_t rows, int64_t stride,
-                           int64_t columns) {
-    for (int64_t i = 0; i < columns; i++)
-        totals[i] = start_of(kind);
-    if (kind == MAX)
-        take_vectors(MAX, totals, x, rows, stride, columns);
-    else if (kind == MIN)
-        take_vectors(MIN, totals, x, rows, stride, columns);
-    else if (kind == L1)
-        take_vectors(L1, totals, x, rows, stride, columns);
-    else if (kind == SUM_SQUARE || kind == L2)
-        take_vectors(SUM_SQUARE, totals, x, rows, stride, columns);
-    else if (kind != PROD)
-        take_vectors(SUM, totals, x, rows, stride, columns);
-    return kind != PROD;
-}
-
 /* Whether the float32 partial sums may have overflowed, or their squares underflowed. */
-static bool is_doubtful(int kind, double total) {
+INLINE bool is_doubtful(int kind, double total) {
     return kind < MAX && (!isfinite(total) || (kind == L2 && total < 0x1p-90));
 }
 
@@ -113,16 +97,45 @@ static double reduce_singly(int kind, double total, const float *x, int64_t coun
     return total;
 }
 
-static double reduce_row(int kind, const float *x, int64_t length) {
-    double totals[COLUMNS], total = start_of(kind);
-    int64_t width = length >= 8 * COLUMNS ? COLUMNS : LANES, done = length / width * width;
-    if (done == 0 || !reduce_vectors(kind, totals, x, length / width, width, width))
-        return reduce_singly(kind, total, x, length, 1);
-    for (int64_t i = 0; i < width; i++)
-        total = kind < MAX ? total + totals[i] : take(kind, total, totals[i]);
-    total = reduce_singly(kind, total, x + done, length - done, 1);
-    return is_doubtful(kind, total) ? reduce_singly(kind, 0, x, length, 1) : total;
+/* A row that is short enough for float32 sums, in lanes that then combine. */
+INLINE float reduce_stretch(int kind, const float *x, int64_t length) {
+    vec start = vec_splat((float)start_of(kind)), partial[2] = {start, start};
+    int64_t i = 0;
+    for (; i + 2 * LANES <= length; i += 2 * LANES)
+        UNROLL for (int side = 0; side < 2; side++) partial[side] =
+            take_vector(kind, partial[side], vec_load(x + i + side * LANES));
+    for (; i < length; i += LANES) {
+        ivec inside = vec_lane_numbers() < (int32_t)(length - i);
+        partial[0] = take_vector(kind, partial[0],
+                                 vec_select(inside, vec_load_upto(x + i, length - i), start));
+    }
+    vec total = take_vector(kind < MAX ? SUM : kind, partial[0], partial[1]);
+    return kind == MAX ? vec_largest(total) : kind == MIN ? -vec_largest(-total) : vec_sum(total);
 }
+
+INLINE void reduce_rows_of(int kind, const ReduceJob *job, int64_t begin, int64_t end) {
+    enum { STRETCH = 2 * LANES * SHORT_SUM };
+    int64_t length = job->whole.length;
+    for (int64_t row = begin; row < end; row++) {
+        const float *x = (const float *)job->x + row * length;
+        double total = start_of(kind);
+        for (int64_t i = 0; kind != PROD && i < length; i += STRETCH)
+            total = take(kind < MAX ? SUM : kind, total,
+                         reduce_stretch(kind, x + i, min_i64(STRETCH, length - i)));
+        if (kind == PROD || is_doubtful(job->kind, total))
+            total = reduce_singly(kind, start_of(kind), x, length, 1);
+        ((float *)job->out->data)[row] = finish(job->kind, total, length);
+    }
+}
+
+/* Calls `function` with the kind of accumulation as a constant. */
+#define WITH_KIND(kind, function, ...)                                                             \
+    ((kind) == MAX                          ? function(MAX, __VA_ARGS__)                           \
+     : (kind) == MIN                        ? function(MIN, __VA_ARGS__)                           \
+     : (kind) == L1                         ? function(L1, __VA_ARGS__)                            \
+     : (kind) == PROD                       ? function(PROD, __VA_ARGS__)                          \
+     : (kind) == SUM_SQUARE || (kind) == L2 ? function(SUM_SQUARE, __VA_ARGS__)                    \
+                                            : function(SUM, __VA_ARGS__))
 
 static void reduce_floats(void *context, int64_t begin, int64_t end, int32_t worker) {
     (void)worker;
@@ -130,16 +143,15 @@ static void reduce_floats(void *context, int64_t begin, int64_t end, int32_t wor
     int kind = job->kind;
     int64_t length = job->whole.length, inner = job->whole.inner, groups = ceil_div(inner, COLUMNS);
     float *out = job->out->data;
-    for (int64_t item = begin; inner == 1 && item < end; item++)
-        out[item] =
-            finish(kind, reduce_row(kind, (const float *)job->x + item * length, length), length);
+    if (inner == 1)
+        WITH_KIND(kind, reduce_rows_of, job, begin, end);
     for (int64_t item = begin; inner > 1 && item < end; item++) {
         int64_t outer = item / groups, first = item % groups * COLUMNS;
         int64_t columns = min_i64(COLUMNS, inner - first), done = columns / LANES * LANES;
         const float *x = (const float *)job->x + outer * length * inner + first;
         double totals[COLUMNS];
-        if (!reduce_vectors(kind, totals, x, length, inner, done))
-            done = 0;
+        done = kind == PROD ? 0 : done;
+        WITH_KIND(kind, take_vectors, totals, x, length, inner, done);
         for (int64_t i = 0; i < columns; i++) {
             if (i >= done || is_doubtful(kind, totals[i]))
                 totals[i] = reduce_singly(kind, start_of(kind), x + i, length, inner);

@@ -2,6 +2,8 @@
 #include "isa/simd_math.h"
 #include "steps/loops.h"
 
+#include <math.h>
+
 /* A loop that stores `expression` of the vectors x, y and z. Unused loads are compiled away. */
 #define VECTOR_LOOP(op, arity, expression)                                                         \
     INLINE vec op##_of(vec x, vec y UNUSED, vec z UNUSED) {                                        \
@@ -45,6 +47,30 @@ INLINE vec vec_softplus(vec x) {
     return vec_at_least(x, ZERO) + vec_select(sum == 1, small, vec_log(sum) * (small / (sum - 1)));
 }
 
+typedef double wide_vec __attribute__((vector_size(8 * LANES)));
+
+/* sin(x + half_turns * pi). The argument is reduced in float64, which is exact enough for any float
+ * below `reducible`; libm takes the others. */
+INLINE vec vec_sine(vec x, float half_turns) {
+    const float reducible = 0x1p16f;
+    const double pi_high = 0x1.921fb544p1, pi_low = 0x1.0b4611a626331p-33;
+    vec rounded = x * (float)M_1_PI + half_turns + ROUNDER;
+    wide_vec turns = __builtin_convertvector(rounded - ROUNDER - half_turns, wide_vec);
+    wide_vec rest = __builtin_convertvector(x, wide_vec) - turns * pi_high - turns * pi_low;
+    vec r = __builtin_convertvector(rest, vec), square = r * r;
+    vec series = POLYNOMIAL(square, 1.f / 6227020800, -1.f / 39916800, 1.f / 362880, -1.f / 5040,
+                            1.f / 120, -1.f / 6, 1);
+    vec result = (vec)((uvec)(r * series) ^ (uvec)rounded << 31);
+    ivec is_large = vec_abs(x) > reducible;
+    uint64_t halves[LANES / 2], any = 0;
+    memcpy(halves, &is_large, sizeof halves);
+    UNROLL for (int i = 0; i < LANES / 2; i++) any |= halves[i];
+    for (int lane = 0; __builtin_expect(any != 0, 0) && lane < LANES; lane++)
+        if (is_large[lane])
+            result[lane] = half_turns ? cosf(x[lane]) : sinf(x[lane]);
+    return result;
+}
+
 VECTOR_LOOP(add, 2, x + y);
 VECTOR_LOOP(sub, 2, x - y);
 VECTOR_LOOP(mul, 2, (x) * (y));
@@ -65,6 +91,8 @@ VECTOR_LOOP(sqrt, 1, vec_sqrt(x));
 VECTOR_LOOP(half_power, 1, vec_select(x == -__builtin_inff(), -x, vec_sqrt(x) + 0.f));
 VECTOR_LOOP(exp, 1, vec_exp(x));
 VECTOR_LOOP(log, 1, vec_log(x));
+VECTOR_LOOP(sin, 1, vec_sine(x, 0));
+VECTOR_LOOP(cos, 1, vec_sine(x, 0.5f));
 VECTOR_LOOP(erf, 1, vec_erf(x));
 VECTOR_LOOP(tanh, 1, vec_tanh(x));
 VECTOR_LOOP(sigmoid, 1, vec_sigmoid(x));
@@ -85,13 +113,6 @@ VECTOR_LOOP(hard_sigmoid, 3, vec_clamp((x) * (y) + z, 0, 1));
 COMPARISON_LOOPS(f32);
 PREDICATE_LOOP(is_nan, f32, A != A);
 PREDICATE_LOOP(is_inf, f32, __builtin_fabsf(A) == __builtin_inff());
-/* Without a branch, so that both sides are loaded as vectors. */
-DEFINE_LOOP(where_4, u32, b8, u32, u32, C ^ ((B ^ C) & -(u32)(A != 0)));
-
-CAST_LOOP(i32, f32, A);
-CAST_LOOP(u8, f32, A);
-CAST_LOOP(i8, f32, A);
-CAST_LOOP(b8, f32, A != 0);
 
 /* Arguments: the value, the scale, the zero point. NaN becomes the lowest value. */
 INLINE int32_t quantize(float scaled, int32_t zero_point, float low, float high) {

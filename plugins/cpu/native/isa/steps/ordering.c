@@ -1,14 +1,18 @@
 /* Operators that go along one axis in order: ArgMax, ArgMin, TopK and CumSum. */
-#include "axes.h"
+#include "isa/simd.h"
+#include "steps/axes.h"
 
-/* An integer that sorts as the element does. NaN is above every number, and -0 equals 0. */
-static inline int64_t key_at(const void *data, OrtbDtype dtype, int64_t index) {
+/* An integer that sorts as the float with these bits does. NaN is above all, and -0 equals 0. */
+INLINE int32_t float_key(int32_t bits) {
+    int32_t size = bits & INT32_MAX;
+    return size > 0x7f800000 ? INT32_MAX : bits < 0 ? -size : size;
+}
+
+INLINE int64_t key_at(const void *data, OrtbDtype dtype, int64_t index) {
     if (dtype == ORTB_INT64)
         return ((const int64_t *)data)[index];
-    int32_t bits = ((const int32_t *)data)[index], size = bits & INT32_MAX;
-    if (dtype == ORTB_INT32)
-        return bits;
-    return size > 0x7f800000 ? INT32_MAX : bits < 0 ? -size : size;
+    int32_t bits = ((const int32_t *)data)[index];
+    return dtype == ORTB_INT32 ? bits : float_key(bits);
 }
 
 static OrtbStatus check_ordered(Step *step, OrtbDtype dtype) {
@@ -32,27 +36,72 @@ static inline int64_t line_start(Around whole, int64_t line, int64_t length) {
     return line / whole.inner * length * whole.inner + line % whole.inner;
 }
 
-static inline int64_t best_of_line(const SearchJob *job, OrtbDtype dtype, int64_t first) {
-    int64_t flip = job->params->smallest ? -1 : 0, best = INT64_MIN, found = 0;
+enum { STRETCH = 64 }; /* elements that are searched as vectors, to see if any matters */
+
+/* Whether a stretch of a line of floats has nothing above `key`, in the order that `flip` gives. */
+INLINE bool can_skip(const SearchJob *job, int64_t at, int64_t left, int32_t flip, int64_t key) {
+    if (job->x->dtype != ORTB_FLOAT32 || job->whole.inner > 1 || left < STRETCH)
+        return false;
+    int32_t matters = 0, limit = (int32_t)max_i64(min_i64(key, INT32_MAX), INT32_MIN);
+    for (int i = 0; i < STRETCH; i++) {
+        int32_t own = float_key(((const int32_t *)job->x->data)[at + i]);
+        matters |= ((own ^ flip) > limit) | (own == INT32_MAX);
+    }
+    return !matters;
+}
+
+static int64_t best_of_line(const SearchJob *job, int64_t first) {
+    int32_t flip = job->params->smallest ? -1 : 0;
+    int64_t best = INT64_MIN, found = 0, length = job->whole.length;
+    OrtbDtype dtype = job->x->dtype;
     bool last = job->params->last;
-    for (int64_t index = 0; index < job->whole.length; index++) {
-        int64_t key = key_at(job->x->data, dtype, first + index * job->whole.inner);
-        /* As in NumPy, a NaN wins the search for the smallest too. */
-        key = dtype == ORTB_FLOAT32 && key == INT32_MAX ? INT64_MAX : key ^ flip;
-        if (__builtin_expect(key >= best, 0) && (key > best || last))
-            best = key, found = index;
+    for (int64_t start = 0; start < length; start += STRETCH) {
+        if (start > 0 && can_skip(job, first + start, length - start, flip, best - last))
+            continue;
+        for (int64_t index = start; index < min_i64(start + STRETCH, length); index++) {
+            int64_t key = key_at(job->x->data, dtype, first + index * job->whole.inner);
+            /* As in NumPy, a NaN wins the search for the smallest too. */
+            key = dtype == ORTB_FLOAT32 && key == INT32_MAX ? key : key ^ flip;
+            bool wins = last ? key >= best : key > best;
+            best = wins ? key : best, found = wins ? index : found;
+        }
     }
     return found;
+}
+
+/* STRETCH neighbouring lines of floats at once, as for the classes of an image's pixels. */
+static void best_of_neighbours(const SearchJob *job, int64_t first, int64_t *out) {
+    int32_t flip = job->params->smallest ? -1 : 0, last = job->params->last != 0;
+    int32_t best[STRETCH], found[STRETCH];
+    for (int i = 0; i < STRETCH; i++)
+        best[i] = INT32_MIN, found[i] = 0;
+    for (int32_t index = 0; index < job->whole.length; index++) {
+        const int32_t *row = (const int32_t *)job->x->data + first + index * job->whole.inner;
+        for (int i = 0; i < STRETCH; i++) {
+            int32_t key = float_key(row[i]);
+            key = key == INT32_MAX ? key : key ^ flip;
+            bool wins = (key > best[i]) | (last & (key == best[i]));
+            best[i] = wins ? key : best[i], found[i] = wins ? index : found[i];
+        }
+    }
+    for (int i = 0; i < STRETCH; i++)
+        out[i] = found[i];
 }
 
 static void search_lines(void *context, int64_t begin, int64_t end, int32_t worker) {
     (void)worker;
     const SearchJob *job = context;
+    Around whole = job->whole;
     int64_t *out = job->out[0]->data;
-    for (int64_t line = begin; line < end; line++) {
-        int64_t first = line_start(job->whole, line, job->whole.length);
-        out[line] = job->x->dtype == ORTB_FLOAT32 ? best_of_line(job, ORTB_FLOAT32, first)
-                                                  : best_of_line(job, job->x->dtype, first);
+    bool has_lanes = job->x->dtype == ORTB_FLOAT32 && whole.length < INT32_MAX;
+    for (int64_t line = begin; line < end;) {
+        int64_t first = line_start(whole, line, whole.length);
+        if (has_lanes && min_i64(whole.inner - line % whole.inner, end - line) >= STRETCH) {
+            best_of_neighbours(job, first, out + line);
+            line += STRETCH;
+        } else {
+            out[line++] = best_of_line(job, first);
+        }
     }
 }
 
@@ -78,7 +127,7 @@ typedef struct Ranked {
 } Ranked;
 
 static inline bool is_worse(Ranked a, Ranked b) {
-    return a.key < b.key || (a.key == b.key && a.index > b.index);
+    return (a.key < b.key) | ((a.key == b.key) & (a.index > b.index));
 }
 
 /* Puts `item` at or below `hole`, in a heap with the worst on top. */
@@ -96,13 +145,18 @@ static void rank_lines(void *context, int64_t begin, int64_t end, int32_t worker
     const SearchJob *job = context;
     const OrtbValue *x = job->x;
     int64_t k = job->k, inner = job->whole.inner, size = element_size(x->dtype);
-    int64_t flip = job->params->smallest ? -1 : 0;
+    int32_t flip = job->params->smallest ? -1 : 0;
     Ranked *heap = job->heaps + worker * k;
     for (int64_t line = begin; line < end; line++) {
         int64_t first = line_start(job->whole, line, job->whole.length);
         for (int64_t i = k - 1; i >= 0; i--)
             sift_down(heap, k, i, (Ranked){key_at(x->data, x->dtype, first + i * inner) ^ flip, i});
         for (int64_t i = k; i < job->whole.length; i++) {
+            if (i % STRETCH == 0 &&
+                can_skip(job, first + i, job->whole.length - i, flip, heap[0].key)) {
+                i += STRETCH - 1;
+                continue;
+            }
             int64_t key = key_at(x->data, x->dtype, first + i * inner) ^ flip;
             if (key > heap[0].key)
                 sift_down(heap, k, 0, (Ranked){key, i});

@@ -1,5 +1,5 @@
-/* The element-wise loops that gain little from wide vectors: integers, bools, float64 and casts. */
-#include "loops.h"
+/* The element-wise loops that are left to the compiler: integers, bools, float64 and casts. */
+#include "steps/loops.h"
 
 #include <math.h>
 
@@ -54,8 +54,6 @@ UNIFORM_LOOP(pow, f64, pow(A, B));
 
 UNIFORM_LOOP(pow, f32, powf(A, B));
 UNIFORM_LOOP(fmod, f32, fmodf(A, B));
-UNIFORM_LOOP(sin, f32, sinf(A));
-UNIFORM_LOOP(cos, f32, cosf(A));
 UNIFORM_LOOP(tan, f32, tanf(A));
 UNIFORM_LOOP(atan, f32, atanf(A));
 
@@ -65,14 +63,19 @@ UNIFORM_LOOP(xor, b8, (A != 0) ^ (B != 0));
 UNIFORM_LOOP(equal, b8, (A != 0) == (B != 0));
 UNIFORM_LOOP(not, b8, A == 0);
 
-/* Named for the element's width. */
-DEFINE_LOOP(where_1, u8, b8, u8, u8, A ? B : C);
-DEFINE_LOOP(where_2, u16, b8, u16, u16, A ? B : C);
-DEFINE_LOOP(where_8, u64, b8, u64, u64, A ? B : C);
+/* Named for the element's width. Without a branch, both sides are loaded as vectors. */
+#define WHERE_LOOP(width, T) DEFINE_LOOP(where_##width, T, b8, T, T, C ^ ((B ^ C) & -(T)(A != 0)))
+WHERE_LOOP(1, u8);
+WHERE_LOOP(2, u16);
+WHERE_LOOP(4, u32);
+WHERE_LOOP(8, u64);
 
-static inline uint64_t truncate_u64(double x) {
-    return x >= 0x1p63 && x < 0x1p64 ? (uint64_t)x : (uint64_t)truncate_i64(x);
-}
+/* C leaves a float outside the integer's range undefined, as ONNX does. These give what x86 gives,
+ * on every machine. Narrower types wrap from int32. */
+#define TRUNCATE_I32(x) ((int32_t)((x) >= -0x1p31f && (x) < 0x1p31f ? (x) : -0x1p31f))
+#define TRUNCATE_I64(x) ((int64_t)((x) >= -0x1p63f && (x) < 0x1p63f ? (x) : -0x1p63f))
+#define TRUNCATE_U64(x)                                                                            \
+    ((x) >= 0x1p63f && (x) < 0x1p64f ? (uint64_t)(x) : (uint64_t)TRUNCATE_I64(x))
 
 #define CASTS(From, exact, narrow, wide, widest)                                                   \
     CAST_LOOP(From, b8, A != 0);                                                                   \
@@ -86,7 +89,7 @@ static inline uint64_t truncate_u64(double x) {
     CAST_LOOP(From, u32, wide);                                                                    \
     CAST_LOOP(From, i64, wide);                                                                    \
     CAST_LOOP(From, u64, widest)
-#define FLOAT_CASTS(From) CASTS(From, A, truncate_i32(A), truncate_i64(A), truncate_u64(A))
+#define FLOAT_CASTS(From) CASTS(From, A, TRUNCATE_I32(A), TRUNCATE_I64(A), TRUNCATE_U64(A))
 #define INTEGER_CASTS(From) CASTS(From, A, A, A, A)
 
 FLOAT_CASTS(f32);
@@ -100,20 +103,3 @@ INTEGER_CASTS(u32);
 INTEGER_CASTS(i64);
 INTEGER_CASTS(u64);
 CASTS(b8, A != 0, A != 0, A != 0, A != 0);
-
-extern const NamedLoop *const __start_cpu_loops[] __attribute__((visibility("hidden")));
-extern const NamedLoop *const __stop_cpu_loops[] __attribute__((visibility("hidden")));
-
-/* The loop of that name, or NULL. */
-EXPORT Loop cpu_find_loop(const char *name, Isa isa) {
-    Loop portable = NULL;
-    for (const NamedLoop *const *loop = __start_cpu_loops; loop < __stop_cpu_loops; loop++) {
-        if (strcmp((*loop)->name, name) != 0)
-            continue;
-        if ((*loop)->isa == isa)
-            return (*loop)->run;
-        if ((*loop)->isa < 0)
-            portable = (*loop)->run;
-    }
-    return portable;
-}
