@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-import math
-import os
-from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 
 from ort_bridge.dtypes import BY_CODE, FLOATS, INTEGERS, STRING, Array, DType
-from ort_bridge.errors import OutOfMemory
-
-Ints: TypeAlias = Sequence[int]
-IntsOrTensor: TypeAlias = Ints | Array
-"""Many parameters were attributes in early opsets, and became inputs later."""
+from ort_bridge.geometry.arguments import Ints as Ints
+from ort_bridge.geometry.arguments import IntsOrTensor as IntsOrTensor
+from ort_bridge.geometry.arguments import ceil_div as ceil_div
+from ort_bridge.geometry.arguments import check_choice as check_choice
+from ort_bridge.geometry.arguments import check_rank as check_rank
+from ort_bridge.geometry.arguments import check_shape as check_shape
+from ort_bridge.geometry.arguments import check_size as check_size
+from ort_bridge.geometry.arguments import to_axes as to_axes
+from ort_bridge.geometry.arguments import to_axis as to_axis
+from ort_bridge.geometry.arguments import to_ints as to_ints
+from ort_bridge.geometry.arguments import to_scalar as to_scalar
 
 NUMBERS = FLOATS | INTEGERS
-
-_MEMORY_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def unary(function: Callable[[Array], Any]) -> Callable[[Array], Any]:
@@ -44,36 +45,6 @@ def check_same_type(*tensors: Array) -> None:
             raise ValueError(f"the inputs' types differ: {tensors[0].dtype} and {tensor.dtype}")
 
 
-def check_size(shape: Iterable[int], dtype: npt.DTypeLike = np.float32) -> tuple[int, ...]:
-    """The shape, once it is known that a tensor of that shape could be allocated."""
-    sizes = tuple(int(size) for size in shape)
-    if any(size < 0 for size in sizes):
-        raise ValueError(f"the shape {list(sizes)} has a negative dimension")
-    needed = math.prod(sizes) * np.dtype(dtype).itemsize
-    if needed > _MEMORY_BYTES:
-        raise OutOfMemory(
-            f"a tensor of shape {list(sizes)} needs {needed:,} bytes, "
-            f"and this machine has {_MEMORY_BYTES:,}"
-        )
-    return sizes
-
-
-def check_rank(name: str, tensor: Array, *ranks: int) -> None:
-    if tensor.ndim not in ranks:
-        wanted = " or ".join(map(str, ranks))
-        raise ValueError(f"{name} must have rank {wanted}, but has shape {list(tensor.shape)}")
-
-
-def check_shape(name: str, tensor: Array, shape: Ints) -> None:
-    if tensor.shape != tuple(shape):
-        raise ValueError(f"{name} must have shape {list(shape)}, but has {list(tensor.shape)}")
-
-
-def check_choice(name: str, value: object, choices: Collection[object]) -> None:
-    if value not in choices:
-        raise ValueError(f"{name} is {value!r}, but must be one of {list(choices)}")
-
-
 def check_indices(indices: Array, size: int, lowest: int | None = None) -> None:
     """Indices must lie in [lowest, size); by default they may count from the end."""
     lowest = -size if lowest is None else lowest
@@ -81,33 +52,6 @@ def check_indices(indices: Array, size: int, lowest: int | None = None) -> None:
         for index in (int(indices.min()), int(indices.max())):
             if not lowest <= index < size:
                 raise IndexError(f"index {index} is outside the range [{lowest}, {size - 1}]")
-
-
-def to_axis(axis: int, rank: int) -> int:
-    """An axis, counted from the front."""
-    if not -rank <= axis < rank:
-        raise ValueError(f"axis {axis} is out of range for rank {rank}")
-    return axis % rank
-
-
-def to_axes(axes: IntsOrTensor, rank: int) -> tuple[int, ...]:
-    """Distinct axes, counted from the front."""
-    result = tuple(to_axis(axis, rank) for axis in to_ints(axes))
-    if len(set(result)) != len(result):
-        raise ValueError(f"the axes {to_ints(axes)} name one axis twice")
-    return result
-
-
-def to_ints(values: IntsOrTensor) -> list[int]:
-    """Python integers, whose arithmetic cannot overflow."""
-    return [int(value) for value in np.ravel(values).tolist()]
-
-
-def to_scalar(tensor: Array, name: str) -> Any:
-    """The only element. Exporters often give shape [1] where ONNX asks for a scalar."""
-    if tensor.size != 1:
-        raise ValueError(f"{name} must be a scalar, but has shape {list(tensor.shape)}")
-    return tensor.item()
 
 
 def to_dtype(code: int) -> DType:
@@ -140,7 +84,3 @@ def on_axis(axis: int, index: slice | Array | int) -> tuple[Any, ...]:
 def subscript(*items: Any) -> tuple[slice, ...]:
     """An index of mixed parts, which NumPy's annotations cannot describe."""
     return items
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from ort_bridge.dtypes import FLOATS, Array
+from ort_bridge.geometry.windows import check_filter_shape, transposed_geometry
 from ort_provider_cpu.operators.common import (
     Ints,
     along,
-    check_choice,
     check_rank,
     check_same_type,
     check_shape,
@@ -21,7 +21,7 @@ from ort_provider_cpu.operators.common import (
 from ort_provider_cpu.operators.linear import matmul
 from ort_provider_cpu.operators.registry import kernel
 from ort_provider_cpu.operators.slicing import pad
-from ort_provider_cpu.operators.windows import AUTO_PADS, Window, per_axis, split_padding
+from ort_provider_cpu.operators.windows import Window
 
 # The windows are copied out a band at a time, since all of them are many times the input's size.
 _BAND_ELEMENTS = 1 << 21
@@ -31,14 +31,7 @@ def check_filters(
     x: Array, w: Array, group: int, kernel_shape: Ints | None, *, transposed: bool = False
 ) -> None:
     check_same_type(x, w)
-    fits = x.ndim == w.ndim >= 3 and group > 0 and len(w) % group == 0
-    if not fits or x.shape[1] != (len(w) if transposed else w.shape[1] * group):
-        raise ValueError(
-            f"weights of shape {list(w.shape)} with group={group} "
-            f"do not suit an input of shape {list(x.shape)}"
-        )
-    if kernel_shape and tuple(kernel_shape) != w.shape[2:]:
-        raise ValueError(f"kernel_shape is {kernel_shape}, but the weights are {list(w.shape)}")
+    check_filter_shape(x.shape, w.shape, group, kernel_shape, transposed=transposed)
 
 
 def add_bias(y: Array, bias: Array | None) -> Array:
@@ -93,24 +86,11 @@ def conv_transpose(
     output_shape: Ints | None = None,
 ) -> Array:
     check_filters(x, w, group, kernel_shape, transposed=True)
-    check_choice("auto_pad", auto_pad, AUTO_PADS)
     batch, channels, *spatial = x.shape
-    rank, taps = len(spatial), w.shape[2:]
-    strides = per_axis("strides", strides, rank, 1)
-    dilations = per_axis("dilations", dilations, rank, 1)
-    pads = per_axis("pads", None if auto_pad == "VALID" else pads, 2 * rank, 0)
-    extra = per_axis("output_padding", output_padding, rank, 0)
-    full = [(spatial[i] - 1) * strides[i] + (taps[i] - 1) * dilations[i] + 1 for i in range(rank)]
-    if output_shape:  # some exporters include the batch and the channels
-        output_shape = per_axis("output_shape", output_shape[-rank:], rank, 0)
-    for i in range(rank):
-        natural = full[i] + extra[i]
-        if output_shape or auto_pad.startswith("SAME"):
-            size = output_shape[i] if output_shape else min(spatial[i] * strides[i], natural)
-            pads[i] = split_padding(max(natural - size, 0), auto_pad)[0]
-            pads[i + rank] = natural - size - pads[i]
-        pads[i + rank] -= extra[i]
-
+    taps = w.shape[2:]
+    full, strides, dilations, pads = transposed_geometry(
+        spatial, taps, auto_pad, pads, strides, dilations, output_padding, output_shape
+    )
     check_size([batch, group, *w.shape[1:], *spatial], x.dtype)
     filters = w.reshape(group, channels // group, math.prod(w.shape[1:]))
     columns = matmul(filters.mT, x.reshape(batch, group, channels // group, math.prod(spatial)))

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from ort_bridge.dtypes import FLOATS, Array
+from ort_bridge.geometry.windows import per_axis
 from ort_bridge.graph import Node
 from ort_provider_cpu.operators.common import (
     Ints,
@@ -18,7 +19,6 @@ from ort_provider_cpu.operators.common import (
     to_scalar,
 )
 from ort_provider_cpu.operators.registry import kernel
-from ort_provider_cpu.operators.windows import per_axis
 
 # Adaptive sampling takes a sample for each pixel of a region, however far it overshoots the image.
 _MOST_SAMPLES = 1 << 16

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
-from ort_bridge.dtypes import INTEGERS, Array
+from ort_bridge.dtypes import Array
+from ort_bridge.geometry.shapes import range_of
 from ort_bridge.graph import Node
 from ort_provider_cpu.operators.common import (
     along,
-    ceil_div,
     check_rank,
     check_size,
     to_axis,
@@ -36,13 +34,7 @@ def eye_like(x: Array, *, dtype: int | None = None, k: int = 0) -> Array:
 @kernel("Range")
 def arange(start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> Array:
     """Each element is worked out afresh in 64 bits, which is as precise as any `stash_type`."""
-    first, step = to_scalar(start, "start"), to_scalar(delta, "delta")
-    span = to_scalar(limit, "limit") - first
-    if step == 0:
-        raise ValueError("delta must not be zero")
-    count = ceil_div(span, step) if start.dtype in INTEGERS else math.ceil(span / step)
-    (count,) = check_size([max(count, 0)], np.int64)
-    return np.asarray(first + np.arange(count) * step).astype(start.dtype, copy=False)
+    return range_of(start, limit, delta)
 
 
 @kernel("OneHot")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ort_bridge.dtypes import FLOATS, INTEGERS, Array
+from ort_bridge.geometry.windows import per_axis
 from ort_bridge.graph import Node
 from ort_provider_cpu.operators.common import (
     NUMBERS,
@@ -20,7 +21,7 @@ from ort_provider_cpu.operators.common import (
 )
 from ort_provider_cpu.operators.reductions import largest, mean
 from ort_provider_cpu.operators.registry import kernel
-from ort_provider_cpu.operators.windows import Window, per_axis
+from ort_provider_cpu.operators.windows import Window
 
 
 @kernel("MaxPool", types=NUMBERS)

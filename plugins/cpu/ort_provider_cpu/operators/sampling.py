@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ort_bridge.dtypes import FLOATS, Array
+from ort_bridge.geometry.resampling import cubic_weight, linear_weight
 from ort_provider_cpu.operators.common import (
     Ints,
     along,
@@ -21,7 +22,6 @@ from ort_provider_cpu.operators.common import (
 )
 from ort_provider_cpu.operators.convolution import add_bias, check_filters
 from ort_provider_cpu.operators.registry import kernel
-from ort_provider_cpu.operators.resize import cubic_weight, linear_weight
 from ort_provider_cpu.operators.windows import Window
 
 _FAR = 2.0**40  # beyond any image, and still an exact integer

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ort_bridge.dtypes import Array
+from ort_bridge.geometry.shapes import reshaped
 from ort_provider_cpu.operators.common import (
     Ints,
     IntsOrTensor,
@@ -38,19 +39,7 @@ def size_of(x: Array) -> Array:
 
 @kernel("Reshape", since=5)
 def reshape(x: Array, shape: IntsOrTensor, *, allowzero: int = 0) -> Array:
-    asked = to_ints(shape)
-    sizes = [
-        x.shape[axis] if size == 0 and not allowzero and axis < x.ndim else size
-        for axis, size in enumerate(asked)
-    ]
-    if -1 in sizes and (known := -math.prod(sizes)) > 0:
-        sizes[sizes.index(-1)] = x.size // known
-    elif -1 in sizes and not allowzero and x.size == 0:
-        # A copied dimension is zero, as in an empty batch: the others still settle the -1.
-        known = -math.prod(size for size in sizes if size)
-        sizes[sizes.index(-1)] = math.prod(size for size in x.shape if size) // known
-    if math.prod(sizes) != x.size or min(sizes, default=0) < 0:
-        raise ValueError(f"a tensor of shape {list(x.shape)} cannot take the shape {asked}")
+    sizes = reshaped(x.shape, shape, allowzero)
     return x.reshape(sizes)
 
 

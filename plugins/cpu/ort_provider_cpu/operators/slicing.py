@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from ort_bridge.dtypes import Array
+from ort_bridge.geometry.shapes import pad_margins, slices, split_sizes
 from ort_bridge.graph import Node
 from ort_provider_cpu.operators.common import (
     Ints,
     IntsOrTensor,
-    ceil_div,
     check_choice,
     check_indices,
     check_same_type,
@@ -56,15 +56,8 @@ def split_tensor(
     num_outputs: int | None = None,
 ) -> tuple[Array, ...]:
     axis = to_axis(axis, x.ndim)
-    count, length = len(node.outputs), x.shape[axis]
-    sizes = to_ints(split if split_input is None else split_input)
-    if not sizes and num_outputs is None:
-        sizes = [length // count] * count
-    elif not sizes and num_outputs == count:
-        step = ceil_div(length, count)
-        sizes = [max(0, min(step, length - index * step)) for index in range(count)]
-    if len(sizes) != count:
-        raise ValueError(f"{len(sizes) or num_outputs} pieces were asked for {count} outputs")
+    given = split if split_input is None else split_input
+    sizes = split_sizes(x.shape[axis], len(node.outputs), given, num_outputs)
     return tuple(cut(x, sizes, axis))
 
 
@@ -76,15 +69,7 @@ def slice_tensor(
     axes: IntsOrTensor | None = None,
     steps: IntsOrTensor | None = None,
 ) -> Array:
-    starts, ends = to_ints(starts), to_ints(ends)
-    axes = to_axes(range(len(starts)) if axes is None else axes, x.ndim)
-    steps = [1] * len(starts) if steps is None else to_ints(steps)
-    if not len(starts) == len(ends) == len(axes) == len(steps):
-        raise ValueError("starts, ends, axes and steps must have the same length")
-    index: list[Any] = [slice(None)] * x.ndim
-    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        # Going backward from before the first element, Python takes none and ONNX takes the first.
-        index[axis] = slice(max(start, -x.shape[axis]), end, step)
+    index: list[Any] = slices(x.shape, starts, ends, axes, steps)
     return x[(*index, ...)]
 
 
@@ -103,13 +88,7 @@ def pad(
     mode: str = "constant",
 ) -> Array:
     check_choice("mode", mode, ("constant", "reflect", "edge", "wrap"))
-    axes = range(x.ndim) if axes is None else to_axes(axes, x.ndim)
-    pads = to_ints(pads)
-    if len(pads) != 2 * len(axes):
-        raise ValueError(f"pads must hold {2 * len(axes)} values, but is {pads}")
-    margins = [(0, 0)] * x.ndim
-    for position, axis in enumerate(axes):
-        margins[axis] = pads[position], pads[position + len(axes)]
+    margins = pad_margins(x.ndim, pads, axes)
     shape = check_size((n + sum(pair) for n, pair in zip(x.shape, margins, strict=True)), x.dtype)
     # Negative pads crop, and they do so first.
     crop = [slice(max(-before, 0), after if after < 0 else None) for before, after in margins]
