@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, SupportsInt, cast
 
 import onnx
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, TypeProto
@@ -37,6 +37,11 @@ def find_schema(op_type: str, domain: str, opset: int) -> OpSchema | None:
         return onnx.defs.get_schema(op_type, opset, domain)
     except onnx.defs.SchemaError:
         return None
+
+
+def attribute_kind(declared: OpSchema.Attribute) -> int:
+    """As `AttributeProto.type` numbers it."""
+    return int(cast(SupportsInt, declared.type))
 
 
 def raw_bytes(array: Array) -> bytes:
@@ -125,7 +130,7 @@ class Exporter:
         declared = schema.attributes if schema and node.attributes else {}
         for name, item in node.attributes.items():
             attribute = proto.attribute.add(name=name)
-            kind = declared[name].type.value if name in declared else None
+            kind = attribute_kind(declared[name]) if name in declared else None
             if isinstance(item, Graph):
                 attribute.type = AttributeProto.GRAPH
                 self._write_graph(attribute.g, item, [value.name for value in item.outputs])

@@ -14,7 +14,7 @@ from onnx.defs import OpSchema
 from ort_bridge import dtypes
 from ort_bridge.errors import InvalidGraph, Unsupported
 from ort_bridge.graph import Kind, Node, Value, ValueType
-from ort_bridge.onnx_export import find_schema
+from ort_bridge.onnx_export import attribute_kind, find_schema
 
 NEWEST_OPSETS: dict[str, int] = {
     domain: newest for domain, (_, newest) in onnx.defs.C.schema_version_map().items()
@@ -44,7 +44,7 @@ class Signature:
         self._outputs = [_parameter(item) for item in schema.outputs]
         self._input_counts = range(schema.min_input, schema.max_input + 1)
         self._output_counts = range(schema.min_output, schema.max_output + 1)
-        self._kinds = {name: item.type.value for name, item in schema.attributes.items()}
+        self._kinds = {name: attribute_kind(item) for name, item in schema.attributes.items()}
         self._required = [name for name, item in schema.attributes.items() if item.required]
 
     def check(self, node: Node, attribute_kinds: Mapping[str, int]) -> None:

@@ -7,7 +7,7 @@ The size of a result must be known beforehand, and may exceed that of the inputs
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,36 +19,42 @@ from ort_core.passes.sweep import Sweep
 
 Evaluate: TypeAlias = Callable[[Graph], Sequence[Any] | None]
 
-# In elements: how much larger than its inputs one node's results may be, and all nodes' together.
 NODE_GROWTH = 1 << 22
+"""By how many elements one node's results may exceed its inputs."""
 MODEL_GROWTH = 1 << 26
+"""How many elements all results may have, besides some for each of the model's own constants."""
+_COPIES = 4  # a weight may be cast, scaled, transposed and reshaped
 # Their sizes depend on the data, but are at most a few times the input's.
 _SELECTIONS = {"Compress", "NonZero", "Unique"}
+# Quantised weights stay small, and providers look for them. Strings could double at each node.
+_KEPT = {"DequantizeLinear", "StringConcat"}
 
 
 class ConstantFolder:
     def __init__(self, evaluate: Evaluate) -> None:
         self._evaluate = evaluate
-        self._allowance = MODEL_GROWTH
+        self._allowance: float = MODEL_GROWTH
+        self._counted: set[int] = set()  # by id, so as to keep no weight alive
 
     def __call__(self, node: Node, sweep: Sweep) -> bool:
         if any(value is not None and value.constant is None for value in node.inputs):
             return False
-        # Quantised weights stay small, and providers find them by this operator.
-        if not is_repeatable(node) or node.op_type == "DequantizeLinear":
+        inputs, outputs = set(node.reads()), node.writes()
+        if not is_repeatable(node) or node.op_type in _KEPT:
             return False
-        inputs, outputs = node.reads(), node.writes()
         if any(value.type.kind is not Kind.TENSOR for value in outputs):
             return False
-        growth = 0 if node.op_type in _SELECTIONS else _elements(outputs) - _elements(set(inputs))
-        if growth > min(NODE_GROWTH, self._allowance):
+        self._allowance += _COPIES * _elements(v for v in inputs if id(v) not in self._counted)
+        self._counted.update(map(id, [*inputs, *outputs]))
+        size = _elements(inputs if node.op_type in _SELECTIONS else outputs)
+        if size > min(_elements(inputs) + NODE_GROWTH, self._allowance):
             return False
         results = self._evaluate(Graph([node], [], outputs, node.name))
         if results is None:  # it may be in a branch that never runs; if not, the run reports it
             return False
-        self._allowance -= int(max(0, _elements_of(results) - _elements(set(inputs))))
         for value, result in zip(outputs, results, strict=True):
             make_constant(value, result)
+        self._allowance -= _elements(outputs)
         return True
 
 
@@ -59,10 +65,6 @@ def make_constant(value: Value, contents: Any) -> None:
     value.type, value.constant = ValueType.tensor(array.dtype, array.shape), array
 
 
-def _elements(values: Sequence[Value] | set[Value]) -> float:
+def _elements(values: Iterable[Value]) -> float:
     shapes = [static(value.shape) for value in values]
     return sum(math.inf if shape is None else math.prod(shape) for shape in shapes)
-
-
-def _elements_of(results: Sequence[Any]) -> int:
-    return sum(np.size(result) for result in results)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from ort_bridge import dtypes
 from ort_bridge.graph import Node, Value
 from ort_core.passes.sweep import Sweep
@@ -43,7 +45,7 @@ def _returns_input(node: Node, data: Value, result: Value) -> bool:
         return node.input(4) is None or (steps is not None and bool((steps == 1).all()))
     if op_type == "Pad":
         pads = node.attributes.get("pads", node.constant(1))
-        return pads is not None and not any(pads)
+        return pads is not None and not np.any(pads)
     if op_type in _NEUTRAL:
         operand = node.constant(1)
         if operand is None or operand.size != 1 or operand.item() != _NEUTRAL[op_type]:

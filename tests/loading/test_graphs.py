@@ -137,7 +137,8 @@ def test_free_dimensions_can_be_fixed():
 
 def test_nodes_are_sorted_by_their_inputs_and_captures_and_named():
     model = parse("""g (float[2] x, bool c) => (float[2] y) {
-        y = If(c) <then_branch = t () => (r) { r = Abs(b) }, else_branch = e () => (s) { s = Exp(x) }>
+        y = If(c) <then_branch = t () => (r) { r = Abs(b) },
+            else_branch = e () => (s) { s = Exp(x) }>
         b = Neg(a)
         a = Relu(x) }""")
     graph = load_model(model).graph

@@ -1,4 +1,4 @@
-"""A chain of casts gives the same result, shortened or not, for the boundary values of its types."""
+"""A chain of casts gives the same result, shortened or not, on its types' boundary values."""
 
 import itertools
 import math
@@ -13,7 +13,7 @@ from ort_bridge import dtypes
 from ort_core.passes.cast_chains import HOLDERS
 from tests.support.text_models import operators, optimised, parse, run
 
-PLAIN = [*map(np.dtype, "? i1 u1 i2 u2 i4 u4 i8 u8 f2 f4 f8".split()), dtypes.BFLOAT16]
+PLAIN = sorted({np.dtype(bool)} | dtypes.INTEGERS | dtypes.FLOATS | dtypes.HALVES, key=str)
 CASTABLE = [
     dtype
     for dtype, name in dtypes.ONNX_NAMES.items()

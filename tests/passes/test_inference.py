@@ -102,15 +102,18 @@ def test_a_size_that_is_not_known_is_not_taken_for_zero():
 def test_branches_keep_what_they_agree_on():
     text = """g (float[n, 3] x, bool c) => (y, z) {
         y, z = If(c) <then_branch = t () => (a, b) { a = Neg(x)  b = Neg(x) },
-            else_branch = e () => (p, q) { p = Concat<axis = 1>(x, x)  q = Unsqueeze(x, first) }> }"""
+            else_branch = e () => (p, q) {
+                p = Concat<axis = 1>(x, x)  q = Unsqueeze(x, first) }> }"""
     assert shapes(text) == [("n", "?"), None]
 
 
 def test_a_loop_keeps_only_the_sizes_that_never_change():
     text = """g (float[n, 1] x, int64 count) => (same, grown, deeper, all) {
         same, grown, deeper, all = Loop(count, "", x, x, x) <body = b
-            (int64 i, bool c, float[1, 1] s, float[1, 1] g, float[1, 1] d) => (c, s2, g2, d2, item) {
-            s2 = Neg(s)  g2 = Concat<axis = 1>(g, x)  d2 = Unsqueeze(d, first)  item = Abs(s) }> }"""
+            (int64 i, bool c, float[1, 1] s, float[1, 1] g, float[1, 1] d)
+            => (c, s2, g2, d2, item) {
+            s2 = Neg(s)  g2 = Concat<axis = 1>(g, x)  d2 = Unsqueeze(d, first)
+            item = Abs(s) }> }"""
     assert shapes(text) == [("n", 1), ("n", "?"), None, ("?", "?", 1)]
 
 

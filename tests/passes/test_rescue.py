@@ -68,7 +68,8 @@ def test_a_function_body_computes_what_its_operator_does(node):
 def test_an_expanded_body_keeps_what_it_captures():
     text = """g (float[2] x, float[2] offset) => (y) {
         items = SequenceConstruct(x, offset)
-        mapped = SequenceMap(items) <body = b (float[2] p) => (r) { q = Add(p, offset)  r = Mul(q, w) }>
+        mapped = SequenceMap(items) <body = b (float[2] p) => (r) {
+            q = Add(p, offset)  r = Mul(q, w) }>
         y = ConcatFromSequence<axis = 0>(mapped) }"""
     graph = rescued(text, {"SequenceMap"}, w=np.float32(10))
     assert "SequenceMap" not in operators(graph)

@@ -75,6 +75,13 @@ def test_folding_is_bounded_for_the_model(monkeypatch):
     assert left(body, "y, z, w", size=[100]) == ["Expand"]
 
 
+def test_one_weight_is_not_folded_into_any_number_of_copies(monkeypatch):
+    monkeypatch.setattr(constant_folding, "MODEL_GROWTH", 0)
+    body = "  ".join(f"y{i} = LeakyRelu<alpha = {i}.0>(w)" for i in range(10))
+    outputs = ", ".join(f"y{i}" for i in range(10))
+    assert len(left(body, outputs, w=np.ones(1000, np.float32))) == 6
+
+
 def test_a_node_that_fails_is_left_for_the_run():
     assert left("y = Gather(ones, far)", far=[5]) == ["Gather"]
 
@@ -108,7 +115,8 @@ def test_the_passes_leave_no_cycle_that_holds_a_weight():
 def test_an_if_with_a_constant_condition_is_its_branch():
     body = """shape = Shape(x)  width = Gather(shape, rest)  narrow = Equal(width, first)
         y = If(narrow) <then_branch = t () => (a) { a = Neg(x) }, else_branch = e () => (b) {
-            b = If(yes) <then_branch = t () => (p) { p = Exp(x) }, else_branch = e () => (x) {}> }>"""
+            b = If(yes) <then_branch = t () => (p) { p = Exp(x) },
+                else_branch = e () => (x) {}> }>"""
     assert left(body) == ["Exp"]
 
 

@@ -114,8 +114,8 @@ def test_adding_and_subtracting_a_large_number_rounds(compute):
 
 @pytest.mark.parametrize("fill", [-INF, NAN])
 def test_attention_weights_of_zero_still_meet_a_nan_value(compute, fill):
-    body = """s = MatMul(q, k)  m = Add(s, mask)  p = Softmax(m)
-        nan = IsNaN(p)  zero = Constant<value_float = 0.0>()  w = Where(nan, zero, p)  y = MatMul(w, v)"""
+    body = """s = MatMul(q, k)  m = Add(s, mask)  p = Softmax(m)  nan = IsNaN(p)
+        zero = Constant<value_float = 0.0>()  w = Where(nan, zero, p)  y = MatMul(w, v)"""
     mask, v = F32([[0, -INF], [fill, fill]]), F32([[1, 2], [3, NAN]])
     y = compute(body, q=numbers(2, 4), k=numbers(4, 2), mask=mask, v=v)
     assert_close(y, [[1, NAN], [0, NAN]])

@@ -23,8 +23,8 @@ REFUSALS = (
     RuntimeError,
     IndexError,
 )
-# From which output on onnx's sizes are not to be trusted, though its ranks are: it overlooks a cache
-# of unknown length, broadcasting, and a classifier without intercepts.
+# From which output on onnx's sizes are not to be trusted, though its ranks are: it overlooks a
+# cache of unknown length, broadcasting, and a classifier without intercepts.
 _RANKS_FROM = {"Attention": 1, "Einsum": 0, "LinearClassifier": 1}
 
 

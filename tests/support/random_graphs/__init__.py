@@ -12,16 +12,15 @@ import numpy as np
 import ort_core
 from ort_core.loading import load_model
 from ort_core.passes import optimize
-from tests.support.random_graphs import oracle
+from tests.support.random_graphs import oracle, patterns, rewrites
 from tests.support.random_graphs.builder import Builder
-from tests.support.random_graphs.patterns import PATTERNS
 
 
 def generate(seed):
     b = Builder(seed)
     pieces = b.pick(1, 1, 2, 3)
     while pieces:
-        if result := b.attempt(b.pick(*PATTERNS)):
+        if result := b.attempt(b.pick(*patterns.PATTERNS, *rewrites.PATTERNS)):
             pieces -= 1
             if not pieces or b.chance():
                 b.outputs.append(result)
