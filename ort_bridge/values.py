@@ -13,7 +13,7 @@ import numpy as np
 import numpy.typing as npt
 
 from ort_bridge import dtypes
-from ort_bridge._c import PLAIN_CODES, address, check, decode, encode, ffi, host, lib, marshal
+from ort_bridge._c import PLAIN_CODES, address, check, encode, ffi, host, lib, marshal
 from ort_bridge.dtypes import Array, DType
 from ort_bridge.errors import InvalidArgument
 
@@ -121,13 +121,22 @@ def to_abi(item: Any, call: Any = ffi.NULL) -> Ref:
     raise InvalidArgument(f"expected an array, a list or a dict, not {type(item).__name__}")
 
 
+def _read_scores(sequence: Any) -> list[Any] | None:
+    """A classifier's maps, in one call: read one by one, they would cost more than the model."""
+    if sequence.count < 2 or sequence.items[0].kind != lib.ORTB_KIND_MAP:
+        return None
+    keys = read_values(sequence.items[0].items, 1)[0].tolist()
+    maps: list[Any] | None = marshal.read_scores(address(sequence.items), sequence.count, keys)
+    return maps
+
+
 def from_abi(ref: Any, writable: bool = False) -> Any:
     """The Python value of a Ref. Arrays are read-only views, or copies if `writable`."""
     if type(ref) is not marshal.Ref:
         return ref  # marshal.c has already made it an array or None
     value = pointer_of(ref)
     if value.kind == lib.ORTB_KIND_SEQUENCE:
-        return read_values(value.items, value.count, writable)
+        return _read_scores(value) or read_values(value.items, value.count, writable)
     if value.kind == lib.ORTB_KIND_MAP:
         keys, values = read_values(value.items, 2)
         return dict(zip(keys.tolist(), values.tolist(), strict=True))
@@ -135,8 +144,7 @@ def from_abi(ref: Any, writable: bool = False) -> Any:
         return DeviceTensor(ref)
     dtype, shape = dtypes.BY_CODE[value.dtype], tuple(value.shape[0 : value.rank])
     if dtype == dtypes.STRING:
-        strings = ffi.cast("OrtbString *", value.data)[0 : value.count]
-        return np.array([decode(s.data, s.size) for s in strings], dtype=object).reshape(shape)
+        return np.array(marshal.read_strings(ref.address), dtype=object).reshape(shape)
     if dtype in dtypes.PACKED:
         packed = np.frombuffer(ffi.buffer(value.data, value.size), np.uint8)
         return dtypes.unpack(packed, dtype, shape)

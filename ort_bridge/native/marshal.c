@@ -225,6 +225,55 @@ static PyObject *py_read(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return list;
 }
 
+/* read_strings(tensor) -> a list of its elements. Bytes that are not UTF-8 become surrogates. */
+static PyObject *py_read_strings(PyObject *Py_UNUSED(module), PyObject *address) {
+    const OrtbValue *tensor;
+    if (!to_pointer(address, &tensor))
+        return NULL;
+    const OrtbString *strings = tensor->data;
+    PyObject *list = PyList_New(tensor->count);
+    for (Py_ssize_t i = 0; list && i < tensor->count; i++) {
+        PyObject *text = PyUnicode_DecodeUTF8(strings[i].data, strings[i].size, "surrogateescape");
+        if (!text || PyList_SetItem(list, i, text) < 0)
+            Py_CLEAR(list);
+    }
+    return list;
+}
+
+static PyObject *dict_of_floats(PyObject *keys, const float *numbers) {
+    PyObject *dict = PyDict_New();
+    for (Py_ssize_t i = 0; dict && i < PyList_Size(keys); i++) {
+        PyObject *number = PyFloat_FromDouble(numbers[i]);
+        if (!number || PyDict_SetItem(dict, PyList_GetItem(keys, i), number) < 0)
+            Py_CLEAR(dict);
+        Py_XDECREF(number);
+    }
+    return dict;
+}
+
+/* read_scores(maps, count, keys) -> a dict for each map, if all share the first one's keys and hold
+ * floats, as a classifier's do for each row of a batch; else None. */
+static PyObject *py_read_scores(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    OrtbValue *const *maps;
+    Py_ssize_t count;
+    PyObject *keys;
+    if (!PyArg_ParseTuple(arguments, "O&nO!", to_pointer, &maps, &count, &PyList_Type, &keys))
+        return NULL;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        const OrtbValue *scores = maps[i]->kind == ORTB_KIND_MAP ? maps[i]->items[1] : NULL;
+        if (!scores || maps[i]->items[0] != maps[0]->items[0] || scores->dtype != ORTB_FLOAT32 ||
+            scores->rank != 1 || scores->count != PyList_Size(keys))
+            Py_RETURN_NONE;
+    }
+    PyObject *list = PyList_New(count);
+    for (Py_ssize_t i = 0; list && i < count; i++) {
+        PyObject *dict = dict_of_floats(keys, maps[i]->items[1]->data);
+        if (!dict || PyList_SetItem(list, i, dict) < 0)
+            Py_CLEAR(list);
+    }
+    return list;
+}
+
 /* swap_exception(call, exception or None) -> the one that the call held, or None. */
 static PyObject *py_swap_exception(PyObject *Py_UNUSED(module), PyObject *arguments) {
     OrtbCall *call;
@@ -346,6 +395,8 @@ PyMODINIT_FUNC PyInit__marshal(void) {
         {"wrap", py_wrap, METH_VARARGS, NULL},
         {"adopt", py_adopt, METH_O, NULL},
         {"read", py_read, METH_VARARGS, NULL},
+        {"read_scores", py_read_scores, METH_VARARGS, NULL},
+        {"read_strings", py_read_strings, METH_O, NULL},
         {"swap_exception", py_swap_exception, METH_VARARGS, NULL},
         {"run", (PyCFunction)(void (*)(void))py_run, METH_FASTCALL, NULL},
         {0},
