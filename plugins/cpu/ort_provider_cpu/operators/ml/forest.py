@@ -168,6 +168,15 @@ class Forest:
         leaf = np.where(self.is_leaf, ~entries, leaf_count)
         self.first_vote, self.vote_count = (np.cumsum(counts) - counts)[leaf], counts[leaf]
 
+    def drop_zero_votes(self) -> None:
+        """For sums. A random forest's leaf lists every class, and most have no weight in it."""
+        if self.vote_count.max(initial=0) > 1:
+            kept = self.weights != 0
+            before = np.append(0, np.cumsum(kept))
+            first, end = before[self.first_vote], before[self.first_vote + self.vote_count]
+            self.first_vote, self.vote_count = first, end - first
+            self.targets, self.weights = self.targets[kept], self.weights[kept]
+
     @property
     def feature_count(self) -> int:
         """How many features a row must have at least."""

@@ -246,6 +246,7 @@ class TreeEnsembleClassifier(Ensemble):
             base = base[scored] if len(base) == 2 else base
         elif len(self.labels) == 2 and len(base) == 1:
             base = np.append(base, 0)
+        forest.drop_zero_votes()
         super().__init__(
             forest, 1 if self.binary else len(self.labels), "SUM", post_transform, base
         )
