@@ -2,11 +2,13 @@
 
 import os
 import runpy
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from setuptools import Extension, find_packages, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.command.build_py import build_py
 
 WARNINGS = ["-Wall", "-Wextra", *(["-Werror"] if os.environ.get("ORT_WERROR") else [])]
 COMMON_FLAGS = [
@@ -55,6 +57,17 @@ class BuildObjects(build_ext):
         return str(target)
 
 
+class BuildWithTemplates(build_py):
+    """Puts the projects that `ort new` copies inside the package."""
+
+    def run(self) -> None:
+        super().run()
+        target = Path(self.build_lib, "ort_core", "templates")
+        leftovers = "build", "dist", "__pycache__", ".venv", ".*_cache", "*.egg-info", "*.so"
+        shutil.rmtree(target, ignore_errors=True)
+        shutil.copytree("templates", target, ignore=shutil.ignore_patterns(*leftovers))
+
+
 def is_current(stamp: Path, command: str) -> bool:
     """Whether an object was compiled by this command, since its sources last changed."""
     try:
@@ -81,6 +94,6 @@ setup(
     package_data={"": ["py.typed", "*.pyi", "*.toml", "*.lock", "include/*.h"]},
     include_package_data=False,
     ext_modules=extensions,
-    cmdclass={"build_ext": BuildObjects},
+    cmdclass={"build_ext": BuildObjects, "build_py": BuildWithTemplates},
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

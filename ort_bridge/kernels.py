@@ -2,8 +2,8 @@
 
 A kernel is a function. Its positional parameters are the node's inputs (`None` where one is left
 out) and its keyword-only parameters are the node's attributes. It returns one output, or a tuple
-of which only as many as the node has are used. Two keyword-only names are special: `node` receives
-the `Node`, and `call` the running `Call`.
+of which only as many as the node has are used. Three keyword-only names are special: `node`
+receives the `Node`, `options` the provider's options, and `call` the running `Call`.
 
 A kernel that prepares something once is a class: `__init__` takes the attributes (and `node`, and
 the compiling `call`), and `__call__` takes the inputs (and the running `call`).
@@ -37,7 +37,7 @@ BoundKernel: TypeAlias = Callable[["Call", Sequence[Any]], list[Any]]
 """Takes one item for each of a node's inputs, and returns one for each of its outputs."""
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_SPECIAL = ("node", "call")
+_SPECIAL = ("node", "call", "options")
 
 
 def blame(node: Node, error: Exception, bad_value: type[OrtError] = InvalidArgument) -> OrtError:
@@ -98,11 +98,13 @@ class Kernel:
             return verdict
         return True if verdict else "the kernel's predicate refused it"
 
-    def bind(self, node: Node, call: Call) -> BoundKernel:
+    def bind(self, node: Node, call: Call, options: Mapping[str, Any] | None = None) -> BoundKernel:
         """Fix the node's attributes, and return the function that runs it."""
         keywords = dict(node.attributes)
         if "node" in self._keywords:
             keywords["node"] = node
+        if "options" in self._keywords:
+            keywords["options"] = options or {}
         wants_call = "call" in self._keywords
         function: Any
         if inspect.isclass(self.function):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -35,7 +35,13 @@ class _Step(NamedTuple):
 
 
 class KernelSequence(Executable):
-    def __init__(self, call: Call, graph: Graph, kernels: KernelRegistry) -> None:
+    def __init__(
+        self,
+        call: Call,
+        graph: Graph,
+        kernels: KernelRegistry,
+        options: Mapping[str, Any] | None = None,
+    ) -> None:
         self._graph = graph
         self._constants: dict[Value | None, Any] = {None: None}
         self._steps = []
@@ -46,7 +52,7 @@ class KernelSequence(Executable):
             captures = [value for body in node.bodies() for value in body.captures()]
             self._constants.update((v, v.constant) for v in node.reads() if v.constant is not None)
             self._steps.append(
-                _Step(node, kernel.bind(node, call), [*node.inputs, *captures], done)
+                _Step(node, kernel.bind(node, call, options), [*node.inputs, *captures], done)
             )
 
     def run(self, call: Call, inputs: Sequence[Any]) -> Sequence[Any]:
@@ -83,4 +89,4 @@ class KernelBackend(Backend):
         return kernel if isinstance(kernel, str) else True
 
     def compile(self, call: Call, graph: Graph) -> Executable:
-        return KernelSequence(call, graph, self.kernels)
+        return KernelSequence(call, graph, self.kernels, self.settings.options)
