@@ -10,6 +10,7 @@ enum {
     /* A B of this many floats stays in L2 itself, so a few rows of A at a time can stay in L1. */
     RESIDENT_FLOATS = 40 << 10,
     RESIDENT_BLOCK_ROWS = 6 * TILE_ROWS,
+    ROW_DEPTH = 4096, /* a single row reuses nothing, and memory favours long unbroken runs */
     MOST_SPANS = 64,
     SECOND_PASS_FLOATS = 16 << 10, /* results that wait for the second pass stay in L2 */
 };
@@ -145,6 +146,17 @@ static void aim_prefetch(const Gemm *gemm, int64_t width, Slab slab, Span column
     }
 }
 
+void finish_when_due(const GemmKernels *kernels, const Epilogue *epilogue, Rows done, bool is_last,
+                     int64_t *finished) {
+    Rows waiting = {done.c + *finished, done.offsets, done.rows, done.columns - *finished};
+    if (!needs_second_pass(epilogue) ||
+        (!is_last && waiting.rows * waiting.columns < SECOND_PASS_FLOATS))
+        return;
+    Epilogue rest = epilogue_from(*epilogue, *finished, *finished);
+    kernels->second_pass(&waiting, &rest);
+    *finished = done.columns;
+}
+
 static void multiply_piece(const GemmKernels *kernels, const Gemm *gemm, Piece piece,
                            float *scratch) {
     const float *a[MOST_BLOCK_ROWS];
@@ -162,10 +174,11 @@ static void multiply_piece(const GemmKernels *kernels, const Gemm *gemm, Piece p
                    .panel_stride = depth * width,
                    .c_offsets = c_offsets,
                    .ahead = (uintptr_t)scratch};
-    int64_t begin = 0, unfinished = columns.begin;
+    int64_t most_depth = widest > width ? ROW_DEPTH : block_depth(depth);
+    int64_t begin = 0, finished = columns.begin;
     do {
-        int64_t end = list_spans(gemm, begin, min_i64(depth, begin + block_depth(depth)), spans,
-                                 &strip.span_count);
+        int64_t end =
+            list_spans(gemm, begin, min_i64(depth, begin + most_depth), spans, &strip.span_count);
         Epilogue epilogue = block_epilogue(gemm, begin == 0, end == depth);
         for (int64_t column = columns.begin; column < columns.end;) {
             strip.columns =
@@ -183,17 +196,16 @@ static void multiply_piece(const GemmKernels *kernels, const Gemm *gemm, Piece p
             strip.epilogue = epilogue_from(epilogue, column, column);
             kernels->multiply(&strip);
             column += strip.columns;
-            Rows waiting = {gemm->c + unfinished, c_offsets, piece.rows, column - unfinished};
-            bool is_due =
-                column == columns.end || waiting.rows * waiting.columns >= SECOND_PASS_FLOATS;
-            if (is_due && needs_second_pass(&epilogue)) {
-                Epilogue rest = epilogue_from(epilogue, unfinished, unfinished);
-                kernels->second_pass(&waiting, &rest);
-                unfinished = column;
-            }
+            Rows done = {gemm->c, c_offsets, piece.rows, column};
+            finish_when_due(kernels, &epilogue, done, column == columns.end, &finished);
         }
         begin = end;
     } while (begin < depth);
+}
+
+/* A single row takes several panels at once, so threads share it in such groups. */
+static int64_t panels_at_once(const GemmKernels *kernels, const Gemm *gemm) {
+    return row_count(gemm) == 1 && gemm->packed ? kernels->row_panels : 1;
 }
 
 typedef struct Batch {
@@ -211,9 +223,11 @@ static void multiply_pieces(void *context, int64_t begin, int64_t end, int32_t w
     if (scratch)
         scratch += worker * BLOCK_DEPTH * batch->kernels->panel_width;
     Gemm gemm = *batch->first;
-    int64_t selected = 0;
+    int64_t selected = 0, group = panels_at_once(batch->kernels, &gemm);
     for (int64_t task = begin; task < end; task++) {
         Piece piece = split_piece(&batch->split, task);
+        piece.first_panel *= group;
+        piece.end_panel *= group;
         if (piece.product != selected) {
             gemm = *batch->first;
             batch->select(batch->context, selected = piece.product, &gemm);
@@ -224,7 +238,7 @@ static void multiply_pieces(void *context, int64_t begin, int64_t end, int32_t w
 
 static Split split_batch(const GemmKernels *kernels, int threads, const Gemm *first,
                          int64_t count) {
-    int64_t width = kernels->panel_width;
+    int64_t width = panels_at_once(kernels, first) * kernels->panel_width;
     return split_products(threads, count, row_count(first), block_rows(first),
                           ceil_div(first->columns, width), first->taps * first->run * width);
 }

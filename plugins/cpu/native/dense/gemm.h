@@ -132,4 +132,9 @@ typedef struct GemmKernels {
 } GemmKernels;
 ISA_DECLARE(const GemmKernels, gemm_kernels);
 
+/* The first pass has reached `done.columns`, and the second `*finished`. Catches up, if the columns
+ * in between are the last or would otherwise leave L2. */
+void finish_when_due(const GemmKernels *kernels, const Epilogue *epilogue, Rows done, bool is_last,
+                     int64_t *finished);
+
 #endif

@@ -65,7 +65,7 @@ static TileKernel *const kernels[TILE_VECTORS][TILE_ROWS] = {EACH_TILE(LIST_KERN
 /* One row times ROW_PANELS panels. Memory bounds it, and delivers several streams faster than one.
  */
 static void multiply_row(const Strip *strip) {
-    enum { AHEAD_FLOATS = 32 };
+    enum { AHEAD_FLOATS = 64 };
     const float *a = strip->a[0], *b = strip->b;
     const int64_t stride = strip->panel_stride;
     vec sums[ROW_VECTORS] = {0};
