@@ -83,21 +83,6 @@ def test_threads_share_one_plan_while_shapes_change():
         list(pool.map(check, range(200)))
 
 
-@pytest.mark.parametrize("level", [0, 99])
-def test_dequantised_constants_reach_nodes_bodies_and_outputs(level):
-    text = """
-    g (bool c, float[2] x) => (float[2] y, float[2] z, float[2] w) {
-        w = DequantizeLinear(q, half)
-        y = Mul(x, w)
-        held = DequantizeLinear(q, two)
-        z = If(c) <then_branch = t () => (float[2] p) { p = Add(held, x) },
-                   else_branch = e () => (float[2] r) { r = Neg(x) }>
-    }"""
-    model = parse(text, q=np.int8([2, -4]), half=F32(0.5), two=F32(2))
-    outputs = native_session(model, level=level).run(None, {"c": np.array(True), "x": F32([3, 3])})
-    assert [y.tolist() for y in outputs] == [[3, -6], [7, -5], [1, -2]]
-
-
 @pytest.mark.full
 @pytest.mark.parametrize(
     "name",
@@ -111,28 +96,3 @@ def test_a_real_model_touches_no_python_during_a_run(name):
     with python_steps() as found:
         open_session(path)
     assert found == []
-
-
-SPELLED_TRANSPOSE = """
-g (float[n, 3, t, 2] x) => (float[] y) {
-    shape = Shape(x)
-    length = Slice(shape, start, end)
-    batch = Slice(shape, zero, two)
-    flat_shape = Concat<axis = 0>(rest, length, two)
-    flat = Reshape(x, flat_shape)
-    swapped = Transpose<perm = [0, 2, 1]>(flat)
-    last = Slice(shape, two, three)
-    full_shape = Concat<axis = 0>(batch, two, last)
-    y = Reshape(swapped, full_shape)
-}"""
-
-
-@pytest.mark.parametrize("start", [-2, 0])
-@pytest.mark.parametrize("shape", [(2, 3, 4, 2), (0, 3, 4, 2), (2, 3, 0, 2)])
-def test_a_transpose_between_reshapes_is_fused_only_when_it_swaps_the_last_axes(start, shape):
-    lists = {"start": start, "end": start + 1, "zero": 0, "two": 2, "three": 3, "rest": -1}
-    model = parse(SPELLED_TRANSPOSE, **{name: np.array([item]) for name, item in lists.items()})
-    x = np.arange(np.prod(shape), dtype=F32).reshape(shape)
-    (y,) = native_session(model).run(None, {"x": x})
-    assert_same(y, native_session(model, level=0).run(None, {"x": x})[0])
-    assert np.array_equal(y, x.swapaxes(2, 3)) == (start == -2 or x.size == 0)

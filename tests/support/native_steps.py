@@ -80,9 +80,11 @@ def assert_same(actual, expected, tolerance=0, floor=1):
 class Operator:
     """One node whose inputs have no declared shape, so that one session serves every case."""
 
-    def __init__(self, op_type, *, opset=21, outputs=1, isa="auto", constant=(), **attributes):
+    def __init__(
+        self, op_type, *, opset=21, outputs=1, isa="auto", constant=(), ranked=False, **attributes
+    ):
         self.op_type, self.opset, self.outputs, self.isa = op_type, opset, outputs, isa
-        self.attributes, self.constant = attributes, constant
+        self.attributes, self.constant, self.ranked = attributes, constant, ranked
         self.accepted = self.refused = 0
         self._sessions = {}
 
@@ -98,7 +100,11 @@ class Operator:
             [helper.make_node(self.op_type, names, outputs, "tested", **attributes)],
             "one",
             [
-                helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), None)
+                helper.make_tensor_value_info(
+                    name,
+                    helper.np_dtype_to_tensor_dtype(x.dtype),
+                    [None] * x.ndim if self.ranked else None,
+                )
                 for name, x in given
                 if name not in fixed
             ],

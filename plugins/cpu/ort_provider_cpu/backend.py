@@ -48,7 +48,7 @@ class CpuBackend(Backend):
         covered: dict[Node, list[Node]] = {}
         # Before opset 7, operands were aligned by attributes that the fusions do not read.
         is_modern = all(node.opset >= 7 for node in graph.nodes if not node.domain)
-        if self._target.optimization_level > 0 and len(graph.nodes) > 1 and is_modern:
+        if self._target.optimization_level > 0 and is_modern:
             rewriter = Rewriter(graph, self._target)
             for _, fuse in sorted(passes, key=lambda item: item[0]):
                 fuse(rewriter)

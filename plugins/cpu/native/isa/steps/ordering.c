@@ -1,12 +1,7 @@
 /* Operators that go along one axis in order: ArgMax, ArgMin, TopK and CumSum. */
 #include "isa/simd.h"
 #include "steps/axes.h"
-
-/* An integer that sorts as the float with these bits does. NaN is above all, and -0 equals 0. */
-INLINE int32_t float_key(int32_t bits) {
-    int32_t size = bits & INT32_MAX;
-    return size > 0x7f800000 ? INT32_MAX : bits < 0 ? -size : size;
-}
+#include "steps/ranking.h"
 
 INLINE int64_t key_at(const void *data, OrtbDtype dtype, int64_t index) {
     if (dtype == ORTB_INT64)
@@ -29,7 +24,7 @@ typedef struct SearchJob {
     OrtbValue *const *out;
     Around whole;
     int64_t k;
-    struct Ranked *heaps; /* `k` for each worker */
+    Ranked *heaps; /* `k` for each worker */
 } SearchJob;
 
 static inline int64_t line_start(Around whole, int64_t line, int64_t length) {
@@ -121,25 +116,6 @@ static OrtbStatus run_arg_best(Step *step, const Search *params) {
     return ORTB_OK;
 }
 DEFINE_STEP(arg_best, "t", Search, run_arg_best);
-
-typedef struct Ranked {
-    int64_t key, index;
-} Ranked;
-
-static inline bool is_worse(Ranked a, Ranked b) {
-    return (a.key < b.key) | ((a.key == b.key) & (a.index > b.index));
-}
-
-/* Puts `item` at or below `hole`, in a heap with the worst on top. */
-static void sift_down(Ranked *heap, int64_t count, int64_t hole, Ranked item) {
-    for (int64_t child; (child = 2 * hole + 1) < count; hole = child) {
-        child += child + 1 < count && is_worse(heap[child + 1], heap[child]);
-        if (!is_worse(heap[child], item))
-            break;
-        heap[hole] = heap[child];
-    }
-    heap[hole] = item;
-}
 
 static void rank_lines(void *context, int64_t begin, int64_t end, int32_t worker) {
     const SearchJob *job = context;

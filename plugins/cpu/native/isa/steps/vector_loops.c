@@ -1,4 +1,5 @@
 /* The element-wise loops of float32. */
+#include "dense/epilogue.h"
 #include "isa/simd_math.h"
 #include "steps/loops.h"
 
@@ -22,6 +23,15 @@
                            op##_of(vec_load_part(a + i, rest), vec_load_part(b + i, rest),         \
                                    vec_load_part(c + i, rest)),                                    \
                            rest);                                                                  \
+        return false;                                                                              \
+    }                                                                                              \
+    REGISTER_LOOP(op##_f32)
+
+/* The epilogues' own, which interleave several vectors. */
+#define ACTIVATION_LOOP(op, number)                                                                \
+    static bool loop_##op##_f32(void *out, const void *a, const void *b UNUSED,                    \
+                                const void *c UNUSED, int64_t count) {                             \
+        ISA_NAME(activate_floats)(out, a, count, &(Epilogue){.activation = number});               \
         return false;                                                                              \
     }                                                                                              \
     REGISTER_LOOP(op##_f32)
@@ -95,9 +105,9 @@ VECTOR_LOOP(sin, 1, vec_sine(x, 0));
 VECTOR_LOOP(cos, 1, vec_sine(x, 0.5f));
 VECTOR_LOOP(erf, 1, vec_erf(x));
 VECTOR_LOOP(tanh, 1, vec_tanh(x));
-VECTOR_LOOP(sigmoid, 1, vec_sigmoid(x));
-VECTOR_LOOP(gelu, 1, vec_gelu(x));
-VECTOR_LOOP(gelu_tanh, 1, vec_gelu_tanh(x));
+ACTIVATION_LOOP(sigmoid, ACTIVATION_SIGMOID);
+ACTIVATION_LOOP(gelu, ACTIVATION_GELU);
+ACTIVATION_LOOP(gelu_tanh, ACTIVATION_GELU_TANH);
 VECTOR_LOOP(relu, 1, vec_at_least(x, ZERO));
 VECTOR_LOOP(softplus, 1, vec_softplus(x));
 VECTOR_LOOP(softsign, 1, x / (1 + vec_abs(x)));

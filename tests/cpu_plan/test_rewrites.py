@@ -1,0 +1,86 @@
+"""Nodes that the plan spells differently, and near misses that it must leave alone."""
+
+import numpy as np
+import pytest
+
+from tests.support.native_steps import (
+    assert_same,
+    native_session,
+    open_session,
+    python_steps,
+    sample,
+)
+from tests.support.text_models import parse
+
+F32 = np.float32
+
+
+@pytest.mark.parametrize("weight", [False, True])
+@pytest.mark.parametrize(
+    ("equation", "is_product"),
+    [
+        ("ij,jk->ik", True),
+        ("ij, kj -> ki", True),
+        ("bhid,bhjd->bhij", True),
+        ("bihd,bjhd->bhij", True),
+        ("bkd,bdhi->bkhi", True),
+        ("bid,dhk->hbki", True),
+        ("bid,bid->b", False),
+        ("ij,j->i", False),
+        ("ii,ij->j", False),
+        ("ib,jk->ijk", False),
+        ("bij,jk->ik", False),
+        ("ij,jk", False),
+    ],
+)
+def test_an_einsum_that_is_a_product_runs_natively(equation, is_product, weight):
+    rng, sizes = np.random.default_rng(0), dict(zip("bhijkd", (2, 3, 4, 4, 5, 4), strict=True))
+    terms = equation.replace(" ", "").split("->")[0].split(",")
+    a, b = (sample(rng, [sizes[label] for label in term]) for term in terms)
+    feeds, constants = ({"a": a}, {"b": b}) if weight else ({"a": a, "b": b}, {})
+    inputs = ", ".join(f"float{list(x.shape)} {name}" for name, x in feeds.items())
+    text = f'g ({inputs}) => (float[] y) {{ y = Einsum<equation = "{equation}">(a, b) }}'
+    with python_steps() as found:
+        session = open_session(parse(text, **constants))
+    assert found == ([] if is_product else ["Einsum"])
+    assert_same(session.run(None, feeds)[0], np.einsum(equation, a, b), 1e-5)
+
+
+@pytest.mark.parametrize("level", [0, 99])
+def test_dequantised_constants_reach_nodes_bodies_and_outputs(level):
+    text = """
+    g (bool c, float[2] x) => (float[2] y, float[2] z, float[2] w) {
+        w = DequantizeLinear(q, half)
+        y = Mul(x, w)
+        held = DequantizeLinear(q, two)
+        z = If(c) <then_branch = t () => (float[2] p) { p = Add(held, x) },
+                   else_branch = e () => (float[2] r) { r = Neg(x) }>
+    }"""
+    model = parse(text, q=np.int8([2, -4]), half=F32(0.5), two=F32(2))
+    outputs = native_session(model, level=level).run(None, {"c": np.array(True), "x": F32([3, 3])})
+    assert [y.tolist() for y in outputs] == [[3, -6], [7, -5], [1, -2]]
+
+
+SPELLED_TRANSPOSE = """
+g (float[n, 3, t, 2] x) => (float[] y) {
+    shape = Shape(x)
+    length = Slice(shape, start, end)
+    batch = Slice(shape, zero, two)
+    flat_shape = Concat<axis = 0>(rest, length, two)
+    flat = Reshape(x, flat_shape)
+    swapped = Transpose<perm = [0, 2, 1]>(flat)
+    last = Slice(shape, two, three)
+    full_shape = Concat<axis = 0>(batch, two, last)
+    y = Reshape(swapped, full_shape)
+}"""
+
+
+@pytest.mark.parametrize("start", [-2, 0])
+@pytest.mark.parametrize("shape", [(2, 3, 4, 2), (0, 3, 4, 2), (2, 3, 0, 2)])
+def test_a_transpose_between_reshapes_is_fused_only_when_it_swaps_the_last_axes(start, shape):
+    lists = {"start": start, "end": start + 1, "zero": 0, "two": 2, "three": 3, "rest": -1}
+    model = parse(SPELLED_TRANSPOSE, **{name: np.array([item]) for name, item in lists.items()})
+    x = np.arange(np.prod(shape), dtype=F32).reshape(shape)
+    (y,) = native_session(model).run(None, {"x": x})
+    assert_same(y, native_session(model, level=0).run(None, {"x": x})[0])
+    assert np.array_equal(y, x.swapaxes(2, 3)) == (start == -2 or x.size == 0)

@@ -1,0 +1,43 @@
+"""NonMaxSuppression and GridSample."""
+
+import numpy as np
+import pytest
+
+from tests.support.native_steps import Operator, each_isa, ints, sample
+
+F32 = np.float32
+
+
+@pytest.mark.parametrize("centered", [0, 1])
+def test_suppression_keeps_the_same_boxes_in_the_same_order(centered):
+    rng, operator = (
+        np.random.default_rng(0),
+        Operator("NonMaxSuppression", center_point_box=centered),
+    )
+    for images, classes, count in [(1, 1, 1), (2, 3, 40), (1, 9, 700), (0, 2, 3), (2, 2, 0)]:
+        boxes = rng.integers(0, 12, (images, count, 4)).astype(F32)
+        scores = rng.integers(0, 20, (images, classes, count)).astype(F32)
+        boxes[rng.random(boxes.shape) < 0.02] = scores[rng.random(scores.shape) < 0.02] = np.nan
+        for limit in (-1, 0, 5, 2**63 - 1):
+            operator.check(boxes, scores, ints(limit), F32([0.25]), F32([4]))
+        operator.check(boxes, scores, ints(1000))
+        operator.check(boxes, scores)
+    operator.refuses(np.zeros((1, 3, 4), F32), np.zeros((1, 1, 4), F32), match="do not fit")
+    operator.refuses(boxes, scores, ints(1), F32([]))
+
+
+@each_isa
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("corners", [0, 1])
+def test_sampling_inside_outside_and_nowhere(isa, mode, padding, corners):
+    rng = np.random.default_rng(1)
+    attributes = {"mode": mode, "padding_mode": padding, "align_corners": corners}
+    operator = Operator("GridSample", isa=isa, ranked=True, **attributes)
+    for shape, points in [((2, 3, 5, 8), (9, 31)), ((1, 2, 1, 1), (3, 4)), ((1, 2, 4, 4), (0, 3))]:
+        grid = 2 * sample(rng, (shape[0], *points, 2))
+        grid.flat[: 3 * bool(grid.size)] = [np.nan, np.inf, -1e30]
+        operator.check(sample(rng, shape), grid, tolerance=1e-5)
+    x = sample(rng, (1, 2, 4, 4))
+    operator.refuses(x, sample(rng, (2, 3, 3, 2)), match="does not suit")
+    operator.refuses(x[..., :0], sample(rng, (1, 3, 3, 2)), match="empty")
