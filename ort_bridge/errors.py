@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import ClassVar
 
 
-class OrtError(Exception):
-    """The base of every error that ort-core raises."""
+class OrtError(RuntimeError):
+    """The base of every error that ort-core raises. onnxruntime's users catch RuntimeError."""
 
     status: ClassVar[int] = 1
 

@@ -54,6 +54,10 @@ class DeviceTensor:
     def __repr__(self) -> str:
         return f"DeviceTensor({self.dtype}, {list(self.shape)}, at {self.address:#x})"
 
+    def is_exclusive(self) -> bool:
+        """Whether nothing but this object reaches the elements, so that they may be overwritten."""
+        return bool(host.value_is_exclusive(pointer_of(self.ref)))
+
     def view(
         self, shape: Sequence[int], dtype: npt.DTypeLike | None = None, offset: int = 0
     ) -> DeviceTensor:

@@ -14,7 +14,7 @@ from ort_bridge.host.instance import Instance
 from ort_bridge.host.program import Program
 from ort_bridge.host.runtime import Runtime
 from ort_bridge.options import parse_option
-from ort_core import threads
+from ort_core import devices, threads
 from ort_core.cache import ArtifactCache
 from ort_core.options import GraphOptimizationLevel, SessionOptions
 from ort_core.placement import Placement
@@ -79,6 +79,7 @@ def start_instance(
         instance.cache_directory,
         lambda message: runtime.log(LogLevel.WARNING, message),
     )
+    devices.remember(instance)
     return instance
 
 

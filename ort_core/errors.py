@@ -22,6 +22,7 @@ __all__ = [
     "InvalidArgument",
     "InvalidGraph",
     "InvalidProtobuf",
+    "InvalidType",
     "NoSuchFile",
     "OrtError",
     "OutOfMemory",
@@ -30,6 +31,10 @@ __all__ = [
     "ProviderWarning",
     "Unsupported",
 ]
+
+
+class InvalidType(InvalidArgument, TypeError):
+    """An argument is the wrong kind of Python object."""
 
 
 class ProviderWarning(UserWarning):

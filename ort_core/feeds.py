@@ -12,6 +12,7 @@ from ort_bridge.dtypes import Array, DType
 from ort_bridge.errors import InvalidArgument
 from ort_bridge.graph import Kind, ValueType
 from ort_bridge.values import DeviceTensor, to_abi
+from ort_core.ortvalue import OrtValue
 
 # Which kinds of Python data may become which kinds of element without changing their meaning.
 _LISTS_BECOME = {"b": "biufVc", "i": "biufVc", "u": "biufVc", "f": "fVc", "c": "c"}
@@ -59,6 +60,8 @@ def _tensor(what: str, item: Any, declared: ValueType) -> Array | DeviceTensor:
 def conform(what: str, item: Any, declared: ValueType) -> Any:
     """`item` as the Python form of `declared`, or an error that names `what`."""
     element = declared.element or ValueType()
+    if isinstance(item, OrtValue):
+        item = item._item
     if declared.kind is Kind.OPTIONAL:
         return None if item is None else conform(what, item, element)
     if declared.kind is Kind.TENSOR and item is not None:
@@ -104,10 +107,15 @@ class Feeds:
         self, ports: Sequence[tuple[str, ValueType]], defaults: Mapping[str, Array]
     ) -> None:
         self._inputs = [_Input(name, declared) for name, declared in ports]
+        self._names = dict.fromkeys(name for name, _ in ports)
         self._defaults: dict[str, Any] = {
             name: None for name, declared in ports if declared.kind is Kind.OPTIONAL
         }
         self._defaults.update(defaults)
+
+    def check_name(self, name: str) -> None:
+        if name not in self._names:
+            raise InvalidArgument(f"the model has no input {name!r}; it has {list(self._names)}")
 
     def order(self, feed: Mapping[str, Any]) -> list[Any]:
         try:
@@ -133,13 +141,12 @@ class Feeds:
         if not isinstance(feed, Mapping):
             raise InvalidArgument(f"the inputs are {type(feed).__name__}; expected a dict by name")
         complete = {**self._defaults, **feed}
-        names = {port.name for port in self._inputs}
         problems = [
             f"input {port.name!r} ({port.declared}) is missing"
             for port in self._inputs
             if port.name not in complete
         ]
-        problems += [f"the model has no input {name!r}" for name in feed if name not in names]
+        problems += [f"the model has no input {name!r}" for name in feed if name not in self._names]
         if problems:
             required = [port.name for port in self._inputs if port.name not in self._defaults]
             raise InvalidArgument(

@@ -11,11 +11,13 @@ import numpy as np
 from ort_bridge.errors import Fail, InvalidArgument
 from ort_bridge.host.program import SKIP, TO_HOST
 from ort_bridge.values import from_abi
+from ort_core.binding import IOBinding
 from ort_core.building import build, make_runtime
 from ort_core.explanation import Explanation
 from ort_core.feeds import Feeds
 from ort_core.metadata import ModelMetadata, NodeArg
 from ort_core.options import RunOptions, SessionOptions
+from ort_core.ortvalue import OrtValue
 from ort_core.profiling import Profiler
 from ort_core.providers.selection import Options, Request, parse_requests
 
@@ -78,6 +80,31 @@ class InferenceSession:
         else:
             results = self._execute(inputs, self._all_outputs, run_options)
         return [item if type(item) is np.ndarray else from_abi(item, True) for item in results]
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        """As `run`. The inputs may lie on any device; the outputs are on the host."""
+        outputs = InferenceSession.run(self, output_names, input_dict_ort_values, run_options)
+        return [OrtValue._of(item) for item in outputs]
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(
+        self, iobinding: IOBinding, run_options: RunOptions | None = None
+    ) -> None:
+        """Fill the bound outputs. They are complete, on any device, when this returns."""
+        inputs, names = iobinding._inputs, list(iobinding._targets)
+        indices, wants = self._select(names)
+        wanted = bytearray(wants)
+        for index, want in zip(indices, iobinding._wants(), strict=True):
+            wanted[index] = want[0]
+        results = self._execute(self._feeds.order(inputs), bytes(wanted), run_options)
+        iobinding._deliver([from_abi(results[index], True) for index in indices])
 
     def _select(self, names: Sequence[str]) -> tuple[list[int], bytes]:
         """The indices of the named outputs, and what a run should do with each of the model's."""

@@ -103,6 +103,17 @@ class Instance:
             marshal.wrap(address(self.live), data, code, len(dims), address(dims), holder)
         )
 
+    def copy(self, target: int, source: int, size: int, direction: int) -> None:
+        """Copy bytes to, from or within this device, and wait until they have arrived."""
+        table, ends = self.table.pointer, (ffi.cast("void *", end) for end in (target, source))
+        with self._call("copy a tensor") as call:
+            check(call, table.device_copy(self._state, call, *ends, size, direction))
+        self.synchronize()
+
+    def synchronize(self) -> None:
+        with self._call("wait for its device") as call:
+            check(call, self.table.pointer.device_synchronize(self._state, call))
+
     def claim(self, flat: FlatGraph, offered: Collection[Node]) -> dict[Node, str]:
         """The offered nodes that the provider leaves, each with its reason."""
         nodes = flat.graph.nodes
