@@ -1,7 +1,5 @@
 """`python -m tests.benchmarks`: see sdk_docs/performance.md."""
 
-import platform
-
 import click
 
 from ort_bridge.errors import OrtError
@@ -11,7 +9,8 @@ from tests.benchmarks.sections import SECTIONS, Report, Settings
 from tests.benchmarks.workloads import CASES
 
 RECORDED = ["speed", "control", "costs", "scaling"]
-SECOND_ISA = "avx2" if platform.machine() == "x86_64" else None
+# Where AVX2 is the best that the processor has, the main figures are already its.
+SECOND_ISA = "avx2" if page.best_instructions().startswith("AVX-512") else None
 
 
 @click.command(epilog=f"Workloads: {', '.join(CASES)}.")

@@ -9,6 +9,7 @@ from tests.benchmarks import chart
 from tests.benchmarks.sections import NAMES
 
 PAGE = Path(__file__).parents[2] / "sdk_docs" / "performance.md"
+CPU_INFO = Path("/proc/cpuinfo")
 SETS = {"avx512_vnni": "AVX-512 VNNI", "avx512f": "AVX-512", "avx2": "AVX2", "asimd": "NEON"}
 
 
@@ -17,10 +18,13 @@ def _table(rows):
     return "\n".join(f"| {' | '.join(row)} |" for row in [rows[0], rule, *rows[1:]])
 
 
+def best_instructions():
+    flags = CPU_INFO.read_text().split()
+    return next((name for flag, name in SETS.items() if flag in flags), "baseline")
+
+
 def _machine(versions):
-    info = Path("/proc/cpuinfo").read_text()
-    model = re.search(r"model name\s*: (.*)", info)
-    best = next((name for flag, name in SETS.items() if flag in info.split()), "no SIMD")
+    model, best = re.search(r"model name\s*: (.*)", CPU_INFO.read_text()), best_instructions()
     software = ", ".join(f"{NAMES.get(name, name)} {number}" for name, number in versions.items())
     return (
         f"Measured on {len(os.sched_getaffinity(0))} logical processors of "

@@ -81,6 +81,7 @@ def fused_gemm(
 ) -> Array:
     check_choice("activation", activation, ACTIVATIONS)
     function, names = ACTIVATIONS[activation]
+    check_rank("A", a, 2)
     given = {
         name: attributes.pop(f"activation_{name}", None) for name in ("alpha", "beta", "gamma")
     }
