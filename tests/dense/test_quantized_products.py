@@ -1,0 +1,116 @@
+"""8-bit products, which must be exact, and 4-bit ones."""
+
+import numpy as np
+import pytest
+
+from tests.support.dense import INF, NAN, Nodes, each_isa, floats
+
+
+def integers(rng, shape, dtype, spread):
+    """Normal about the middle of the type's range; with a wide spread, nearly all at its ends."""
+    limits = np.iinfo(dtype)
+    values = rng.normal(limits.min + 128, spread, shape).round()
+    return np.asarray(np.clip(values, limits.min, limits.max), dtype)
+
+
+@each_isa
+@pytest.mark.parametrize("spread", [10, 24, 45, 1e4])
+@pytest.mark.parametrize("types", [("u1", "i1"), ("u1", "u1"), ("i1", "i1")])
+def test_integer_sums_are_exact_however_large_the_weights(isa, spread, types):
+    rng = np.random.default_rng(0)
+    for depth, columns, zeros in [(1, 1, ()), (13, 70, (70,)), (200, 33, ()), (96, 128, None)]:
+        b = integers(rng, (depth, columns), types[1], spread)
+        b_zero = integers(rng, zeros or (), types[1], 50) * (zeros is not None)
+        nodes = Nodes("y = MatMulInteger(a, b, a_zero, b_zero)", b=b, b_zero=b_zero)
+        cases = [
+            {
+                "a": integers(rng, (*shape, depth), types[0], 1e3),
+                "a_zero": integers(rng, (), types[0], 50),
+            }
+            for shape in [(1, 1), (2, 3), (1, 157), (0, 1)]
+        ]
+        session = nodes.session(cases[0], isa=isa)
+        assert nodes.steps == ["int8_matmul"]
+        for feeds in cases:
+            expected = (feeds["a"] - feeds["a_zero"].astype(float)) @ (b - b_zero.astype(float))
+            np.testing.assert_array_equal(
+                session.run(None, feeds)[0], expected.astype(np.int32), strict=True
+            )
+
+
+@each_isa
+def test_dynamic_quantisation_is_exact(isa):
+    nodes = Nodes("y, y_scale, y_zero = DynamicQuantizeLinear(x)")
+    ties = np.arange(511, dtype=np.float32) / 2 - 100
+    cases = [floats(count) for count in (0, 1, 7, 33, 70001)]
+    cases += [abs(floats(40)), -abs(floats(40)), np.zeros(5, np.float32), ties]
+    cases += [
+        np.float32([1, special, *floats(count)])
+        for special in (NAN, INF, -INF)
+        for count in (1, 90)
+    ]
+    oracle = nodes.session({"x": ties}, native=False)
+    session = nodes.session({"x": ties}, isa=isa)
+    assert nodes.steps == ["dynamic_quantize"]
+    for x in cases:
+        for actual, expected in zip(
+            session.run(None, {"x": x}), oracle.run(None, {"x": x}), strict=True
+        ):
+            np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+@each_isa
+@pytest.mark.parametrize("scales", [(), (147,)])
+def test_the_dynamic_quantisation_chain_is_one_product(isa, scales):
+    text = """q, step, zero = DynamicQuantizeLinear(x)  sums = MatMulInteger(q, b, zero)
+        real = Cast <to = 1> (sums)  both = Mul(step, scale)  p = Mul(real, both)
+        s = Add(p, bias)  t = Gelu(s)  y = Add(t, r)"""
+    b = integers(np.random.default_rng(0), (50, 147), "i1", 30)
+    nodes = Nodes(text, b=b, scale=floats(*scales) / 100, bias=floats(147))
+    for rows in 1, 130:
+        feeds = {"x": floats(rows, 50), "r": floats(rows, 147)}
+        (expected,) = nodes.session(feeds, level=0, native=False).run(None, feeds)
+        (actual,) = nodes.session(feeds, isa=isa).run(None, feeds)
+        assert nodes.steps == ["dynamic_quantize", "chain", "int8_matmul"]
+        np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-5)
+
+
+def two_to_a_byte(nibbles):
+    padded = np.pad(nibbles, [(0, 0), (0, nibbles.shape[1] % 2)])
+    return (padded[:, ::2] | padded[:, 1::2] << 4).astype(np.uint8)
+
+
+@each_isa
+@pytest.mark.parametrize("zero_points", ["none", "packed", "float"])
+@pytest.mark.parametrize(
+    ("depth", "columns", "block"), [(5, 3, 16), (100, 70, 32), (1100, 33, 128)]
+)
+def test_four_bit_weights(isa, zero_points, depth, columns, block):
+    rng, blocks = np.random.default_rng(0), -(-depth // block)
+    nibbles = rng.integers(0, 16, (columns, blocks * block))
+    zeros = (
+        np.full((columns, blocks), 8)
+        if zero_points == "none"
+        else rng.integers(0, 16, (columns, blocks))
+    )
+    scales, bias = floats(columns, blocks), floats(columns)
+    weights = ((nibbles - zeros.repeat(block, 1)) * scales.astype(float).repeat(block, 1))[
+        :, :depth
+    ]
+    attributes = f"K = {depth}, N = {columns}, bits = 4, block_size = {block}"
+    inputs = "a, b, scales" + ("" if zero_points == "none" else ", zeros")
+    nodes = Nodes(
+        f"p = com.microsoft.MatMulNBits <{attributes}> ({inputs}) s = Add(p, bias) y = Relu(s)",
+        b=two_to_a_byte(nibbles).reshape(columns, blocks, -1),
+        scales=scales,
+        zeros=two_to_a_byte(zeros) if zero_points == "packed" else zeros.astype(np.float32),
+        bias=bias,
+    )
+    infinite = floats(1, depth)
+    infinite[0, 1] = INF
+    session = nodes.session({"a": infinite}, isa=isa)
+    assert nodes.steps == ["nibble_matmul"]
+    for a in infinite, *(floats(rows, depth) for rows in (0, 1, 2, 3, 40)):
+        with np.errstate(invalid="ignore"):
+            expected = np.maximum(a @ weights.T + bias, 0)
+        np.testing.assert_allclose(session.run(None, {"a": a})[0], expected, 0, 3e-5 * depth**0.5)
