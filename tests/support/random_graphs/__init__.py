@@ -79,7 +79,7 @@ def compare(actual, results, error, where):
         return "exact"
     actual, expected, *shaken = (array.astype(float) for array in (actual, *results))
     finite = np.isfinite(expected)
-    if any((np.isfinite(other) != finite).any() for other in shaken):
+    if error and any((np.isfinite(other) != finite).any() for other in shaken):
         return "loose"
     scale = abs(expected[finite]).max(initial=0)
     spread = max(abs(other[finite] - expected[finite]).max(initial=0) for other in shaken)

@@ -24,6 +24,7 @@ ATTRIBUTE_UNTIL = {
     "Unsqueeze": ("axes", 13),
     "Split": ("split", 13),
 }
+DOMAINS = {"MatMulNBits": "com.microsoft"}
 SIZES = [1, 2, 2, 3, 3, 4, 4, 5, 8, 17]
 
 
@@ -46,7 +47,7 @@ def code(dtype):
 def accepts(op_type, opset, dtypes):
     """Whether ONNX defines the operator for these types of inputs."""
     if not onnx.defs.has(op_type, opset):
-        return False
+        return op_type in DOMAINS and dtypes[0] == np.float32
     formal, bound = onnx.defs.get_schema(op_type, opset).inputs, {}
     for index, dtype in enumerate(dtypes):
         parameter = formal[min(index, len(formal) - 1)]
@@ -224,7 +225,7 @@ class Builder:
                 graph.initializer.append(tensor)
             else:
                 graph.node.insert(0, helper.make_node("Constant", [], [name], value=tensor))
-        opsets = [helper.make_opsetid("", self.opset)]
+        opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid("com.microsoft", 1)]
         return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
     def _port(self, name, shape=None):
@@ -247,7 +248,9 @@ class Builder:
                 attributes[name] = numpy_helper.from_array(item)
             elif name != "flatten":
                 attributes[name] = item
-        return helper.make_node(step.op_type, inputs, step.outputs, **attributes)
+        return helper.make_node(
+            step.op_type, inputs, step.outputs, domain=DOMAINS.get(step.op_type), **attributes
+        )
 
     def other_feeds(self):
         """New numbers, and new sizes for the dynamic dimensions, 0 and 1 among them."""

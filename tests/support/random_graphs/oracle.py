@@ -111,6 +111,11 @@ def gemm(a, b, c=0.0, *, alpha=1.0, beta=1.0, transA=0, transB=0):
     return alpha * product + beta * onto(product, c)
 
 
+def nibble_product(a, packed, scales, *, K, N, **layout):
+    nibbles = np.stack([packed & 15, packed >> 4], -1).reshape(N, scales.size // N, -1)
+    return a @ ((nibbles - 8.0) * scales.reshape(N, -1, 1)).reshape(N, -1)[:, :K].T
+
+
 def taps(x, kernel, fill, strides=None, pads=None, dilations=None):
     """For each position in the window, the elements that it meets."""
     rank = len(kernel)
@@ -210,7 +215,7 @@ def quantize(x, scale, zero):
 def dequantize(x, scale, zero, *, axis=1):
     require(not scale.ndim or len(scale) == x.shape[axis])
     shape = [-1 if i == axis and scale.ndim else 1 for i in range(x.ndim)]
-    return (x.astype(np.float32) - zero.reshape(shape)) * scale.reshape(shape)
+    return (x.astype(np.int64) - zero.reshape(shape)).astype(np.float32) * scale.reshape(shape)
 
 
 def dynamic_quantize(x):
@@ -256,6 +261,8 @@ INEXACT = {
     "InstanceNormalization": instance_norm,
     "BatchNormalization": batch_norm,
     "MatMul": np.matmul,
+    "Einsum": lambda *operands, equation: np.einsum(equation, *operands),
+    "MatMulNBits": nibble_product,
     "Gemm": gemm,
     "Conv": conv,
     "ConvTranspose": conv_transpose,

@@ -170,6 +170,21 @@ def product(b):
     return epilogue(b, y, y.shape[-1:])
 
 
+def einsum(b):
+    sizes = {label: b.pick(1, 2, 3, 4) for label in "bhikjl"}
+    shared = b.pick("", "b", "bh") + b.usually("k", "kl", "")
+    left, right = (
+        "".join(b.random.sample(labels, len(labels)))
+        for labels in (shared + b.usually("i", "ii", ""), shared + b.usually("j", ""))
+    )
+    kept = sorted(set(left + right) - set(b.usually("kl", "", "kb", "ki")))
+    equation = f"{left},{right}->{''.join(b.random.sample(kept, len(kept)))}"
+    x = b.input([sizes[label] for label in left])
+    shape = [b.usually(sizes[label], 1) if label in "bh" else sizes[label] for label in right]
+    y = b.op("Einsum", x, b.pick(b.input, b.weights)(shape), equation=equation)
+    return epilogue(b, y, y.shape[-1:])
+
+
 def padding(b, x):
     margins = [b.usually(0, 1) for _ in range(2)] + [b.pick(0, 1) for _ in x.shape[2:]]
     pads = b.ints(*margins, *b.usually(margins, [0] * x.rank))
@@ -352,6 +367,39 @@ def attention(b):
     return transpose(b, y) if b.chance(0.2) else y
 
 
+def nibbles(b):
+    depth, columns, size = b.pick(16, 24, 64), b.pick(1, 4, 19), b.pick(16, 32)
+    x, blocks = b.input((*b.shape(0, 1, 2), depth)), -(-depth // size)
+    operands = b.weights((columns, blocks, size // 2), np.uint8), b.weights(columns * blocks)
+    y = b.op("MatMulNBits", x, *operands, K=depth, N=columns, bits=4, block_size=size)
+    return epilogue(b, y, (columns,))
+
+
+def quantised_image(b):
+    """With scales that are powers of two the sums are exact, so they may be quantised again."""
+    require(b.opset >= 13)
+
+    def round_trip(x, scale):
+        steps = b.constant(scale, np.float32), b.weights((), b.pick(np.int8, np.uint8))
+        return b.op("DequantizeLinear", b.op("QuantizeLinear", x._replace(error=0), *steps), *steps)
+
+    x = round_trip(b.input((b.pick(1, 2), b.pick(1, 3, 8), 5, 6), np.float32), 2**-5)
+    for _ in range(b.pick(1, 2)):
+        (kernel, attributes), maps = window(b, 2), b.pick(1, 4, 19)
+        each = b.pick((), (maps,))
+        scale = 2.0 ** b.rng.integers(-8, -6, each)
+        w, zero = b.weights((maps, x.shape[1], *kernel), np.int8), np.zeros(each, np.int8)
+        zero = b.usually(b.constant(zero), b.constant(zero + 3))
+        w = b.op("DequantizeLinear", w, b.constant(scale, np.float32), zero, axis=0)
+        steps = b.constant(scale * 2**-5, np.float32), b.constant(np.zeros(each, np.int32))
+        bias = b.op("DequantizeLinear", b.weights(maps, np.int32), *steps, axis=0)
+        require(x.shape[1] < 16)  # or Winograd's method might round the sums
+        y = b.op("Conv", x, w, *b.pick([], [bias]), **attributes)
+        y = b.op("Add", y, round_trip(b.input(y.shape, np.float32), 2**-4)) if b.chance(0.3) else y
+        x = round_trip(b.op("Relu", y) if b.chance() else y, b.pick(2**-5, 2**-3))
+    return x._replace(error=0)
+
+
 def quantised(b):
     x = b.input(b.shape(2, 3), np.float32)
     columns, dtype = b.pick(1, 4, 19, x.shape[-2]), b.pick(np.int8, np.uint8)
@@ -403,5 +451,5 @@ def movement(b, x=None):
 PATTERNS = [
     *[activations, attention, elementwise, normalization, product] * 2,
     *[images] * 3,
-    *[movement, quantised, reduce],
+    *[einsum, movement, nibbles, quantised, quantised_image, reduce],
 ]
