@@ -78,7 +78,7 @@ class ArtifactCache:
             data = memoryview(path.read_bytes())
             if data[: _HEADER.size] == self._header(path, data[_HEADER.size :]):
                 artifact = data[_HEADER.size :]
-                path.touch()  # the least recently used go first
+                os.utime(path)  # the least recently used go first
         with contextlib.suppress(OSError):
             self._count(hit=artifact is not None)
         return artifact
@@ -104,9 +104,11 @@ class ArtifactCache:
 
     def _files(self, suffix: str) -> list[tuple[Path, os.stat_result]]:
         found = []
-        for path in self.folder.glob("*" + suffix):
-            with contextlib.suppress(FileNotFoundError):  # another process has just removed it
-                found.append((path, path.stat()))
+        with contextlib.suppress(OSError), os.scandir(self.folder) as entries:
+            for entry in entries:
+                with contextlib.suppress(FileNotFoundError):  # another process has just removed it
+                    if entry.name.endswith(suffix) and entry.is_file():
+                        found.append((self.folder / entry.name, entry.stat()))
         return found
 
     def _evict(self, limit: int) -> None:

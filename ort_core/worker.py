@@ -39,14 +39,24 @@ class Worker:
     def __exit__(self, *raised: object) -> None:
         self.kill()
 
-    def call(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
-        """Raises what the function raises, or `ProviderCrashedError` for a crash or a hang."""
+    @property
+    def is_running(self) -> bool:
+        return self._child is not None
+
+    def call(
+        self, function: Callable[..., _Result], *arguments: Any, at_least: float = 0
+    ) -> _Result:
+        """Raises what the function raises, or `ProviderCrashedError` for a crash or a hang.
+
+        `at_least` allows this call more seconds than the worker's own timeout.
+        """
+        timeout = max(self._timeout, at_least)
         if self._child is None:
             self._start()
         self._output.truncate(0)
         with contextlib.suppress(ConnectionError):  # `_receive` says how it died
-            self._connection.send((function, arguments, self._timeout))
-        error, result = self._receive(self._timeout + _GRACE_S)
+            self._connection.send((function, arguments, timeout))
+        error, result = self._receive(timeout)
         if error is not None:
             raise error
         returned: _Result = result
@@ -59,7 +69,7 @@ class Worker:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._child.wait(self._timeout)
             if self._child.returncode != 0:
-                raise self._post_mortem(hung=self._child.returncode is None)
+                raise self._post_mortem(self._timeout)
             self.kill()
 
     def kill(self) -> None:
@@ -89,21 +99,21 @@ class Worker:
     def _receive(self, timeout: float) -> Any:
         assert self._child is not None
         try:
-            if self._connection.poll(timeout):
+            if self._connection.poll(timeout + _GRACE_S):
                 return self._connection.recv()
         except (EOFError, ConnectionError):
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._child.wait(_GRACE_S)
-        raise self._post_mortem(hung=self._child.returncode is None)
+        raise self._post_mortem(timeout)
 
-    def _post_mortem(self, hung: bool) -> ProviderCrashedError:
+    def _post_mortem(self, timeout: float) -> ProviderCrashedError:
         assert self._child is not None
         status = self._child.returncode
         self._output.seek(0)
         printed = self._output.read().decode(errors="replace")
         self.kill()
-        if hung or "Timeout (" in printed:  # faulthandler's words
-            cause = f"hung: no answer in {self._timeout:g} s"
+        if status is None or "Timeout (" in printed:  # faulthandler's words
+            cause = f"hung: no answer in {timeout:g} s"
         elif status < 0:
             cause = f"crashed: {signal.strsignal(-status)}"
         else:

@@ -2,37 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
-from collections.abc import Callable, Iterator
 from typing import TextIO
 
 import click
 
-from ort_core.cli import _common
+from ort_core.cli import _common, _progress
 
 _REPORT_FILE = click.File("w", encoding="utf-8", lazy=False)
-
-
-@contextlib.contextmanager
-def _progress() -> Iterator[Callable[[str, int, int], None]]:
-    """A bar on a terminal; in a log, a line for each tenth."""
-    from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
-
-    console = Console(stderr=True)
-    columns = BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}", markup=False)
-    hidden = not console.is_terminal
-    with Progress(*columns, console=console, transient=True, disable=hidden) as bar:
-        task = bar.add_task("preparing the cases", total=None)
-
-        def show(operator: str, done: int, total: int) -> None:
-            name = _common.printable(operator)
-            bar.update(task, description=name, completed=done, total=total)
-            if hidden and done % -(-total // 10) == 0:
-                click.echo(f"[{done + 1}/{total}] {name}", err=True)
-
-        yield show
 
 
 @click.command()
@@ -50,14 +27,9 @@ def _progress() -> Iterator[Callable[[str, int, int], None]]:
     type=click.Path(exists=True, file_okay=False),
     help="A folder of further cases, laid out as ONNX's test data is.",
 )
+@click.option("--only-cases", is_flag=True, help="Run those of --cases, and nothing else.")
 @click.option("--skip", multiple=True, metavar="PATTERN", help="Leave out cases by name.")
-@click.option(
-    "--timeout",
-    type=click.FloatRange(0, 86400, min_open=True),
-    default=60,
-    show_default=True,
-    help="Seconds after which a case has hung.",
-)
+@_progress.timeout_option(60, "a case")
 @click.option("--report", type=_REPORT_FILE, help="Write every result to this file, as JSON.")
 @click.option("--junit", type=_REPORT_FILE, help="Write JUnit XML to this file.")
 @click.option("--matrix", type=_REPORT_FILE, help="Write a Markdown table of operators to it.")
@@ -66,6 +38,7 @@ def command(
     provider: str,
     operators: tuple[str, ...],
     cases: tuple[str, ...],
+    only_cases: bool,
     skip: tuple[str, ...],
     timeout: float,
     report: TextIO | None,
@@ -84,11 +57,12 @@ def command(
     """
     from ort_core.testing import conform
 
-    with _progress() as progress:
+    with _progress.progress() as progress:
         outcome = conform(
             *_common.parse_provider(provider),
             operators=operators,
             cases=cases,
+            only_cases=only_cases,
             skip=skip,
             timeout=timeout,
             progress=progress,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -51,6 +52,8 @@ class Case:
     optimize: bool = False
     """Without it, every node reaches the provider as written."""
     concurrent: bool = False
+    fallback: bool = False
+    """Whether the CPU provider may take some of the nodes, though not all."""
     generated: bool = False
     """Such a case may be invalid, or too large, and is then dropped."""
 
@@ -76,7 +79,12 @@ def make_constant(
     return {name: item for name, item in feeds.items() if name not in names}
 
 
-def node_cases() -> Iterator[Case]:
+@functools.cache
+def node_cases() -> tuple[Case, ...]:
+    return tuple(_node_cases())
+
+
+def _node_cases() -> Iterator[Case]:
     """Each as ONNX wrote it; then with later inputs constant, as weights and axes usually are."""
     for source in load_node_cases():
         if source.name in DISPUTED:
@@ -138,10 +146,8 @@ def _read_case(folder: Path) -> Case:
         ) from error
     if not samples:
         raise InvalidArgument(f"{folder} holds model.onnx, but no {_DATA_SET}/")
-    serialized = model.SerializeToString()
-    return Case(
-        str(folder), operator_of(model), serialized, samples, optimize=True, concurrent=True
-    )
+    case = Case(str(folder), operator_of(model), model.SerializeToString(), samples)
+    return replace(case, optimize=True, concurrent=True, fallback=case.operator == GRAPHS)
 
 
 def write_case(

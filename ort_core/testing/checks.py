@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import gc
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -15,6 +16,7 @@ import numpy as np
 from ort_bridge import dtypes
 from ort_bridge.errors import Fail, OrtError
 from ort_bridge.host.instance import Instance
+from ort_core.partitioning import assign
 from ort_core.session import InferenceSession
 from ort_core.testing.cases import Case, Demand, Sample
 from ort_core.testing.compare import difference
@@ -23,7 +25,7 @@ from ort_core.testing.report import Result, Status
 from ort_core.testing.subject import REFERENCE, Subject, prepare, refusal
 
 POISON = 0x5A
-ENVIRONMENT = {
+POISONED_HEAP = {
     # glibc fills new memory with the complement of this, but not what its thread cache hands out.
     "MALLOC_PERTURB_": str(POISON ^ 0xFF),
     "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0",
@@ -53,7 +55,7 @@ def _instance(subject: Subject, optimized: bool) -> Instance:
 def screen(subject: Subject, case: Case) -> Result | None:
     """A result that has passed if the provider claims the case; None if it is no test at all."""
     try:
-        graph = prepare(case.model, case.optimize)
+        graph = prepare(case.model, case.optimize).graph
     except OrtError:
         if case.generated:
             return None
@@ -62,8 +64,11 @@ def screen(subject: Subject, case: Case) -> Result | None:
         return None
     node = graph.nodes[0]
     typed = next((value for value in (*node.inputs, *node.outputs) if value), None)
-    dtype = "" if typed is None else dtypes.ONNX_NAMES.get(typed.dtype, str(typed.type))  # type: ignore[arg-type]
-    reason = refusal(_instance(subject, case.optimize), graph)
+    dtype = re.sub(r"^tensor\((.*)\)$", r"\1", str(typed.type)) if typed else ""
+    instance = _instance(subject, case.optimize)
+    reason = refusal(instance, graph)
+    if reason and case.fallback and assign(graph, [instance]).owners:
+        reason = None
     status = Status.DECLINED if reason else Status.PASSED
     return Result(case.name, case.operator, status, reason or "", dtype=dtype, opset=node.opset)
 
@@ -83,7 +88,7 @@ def check(subject: Subject, case: Case) -> Result | None:
     if case.generated and sum(sizes) > _MOST_OUTPUT_ELEMENTS:
         return None
     try:
-        session = subject.session(case.model, case.optimize)
+        session = subject.session(case.model, case.optimize, case.fallback)
         runtime = session._runtime
         fault = next(filter(None, _faults(session, case)), None)
         del session

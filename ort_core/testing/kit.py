@@ -40,6 +40,7 @@ class Kit:
         options: Mapping[str, Any] | None = None,
         *,
         cases: Iterable[str | os.PathLike[str]] = (),
+        only_cases: bool = False,
         skip: Collection[str] = (),
         timeout: float = DEFAULT_TIMEOUT_S,
     ) -> None:
@@ -49,6 +50,7 @@ class Kit:
                 f"name, its library's path or 'module:attribute', not {provider!r}"
             )
         self._subject, self._skip = Subject(provider, dict(options or {})), skip
+        self._only_cases = only_cases
         self._deaths: Counter[str] = Counter()
         self._example: Case | None = None
         own = [case for folder in cases for case in read_cases(folder)]
@@ -57,11 +59,11 @@ class Kit:
             cache = os.environ.get("ORT_CACHE_DIR") or stack.enter_context(
                 tempfile.TemporaryDirectory()
             )
-            environment = {**checks.ENVIRONMENT, "ORT_CACHE_DIR": cache}
+            environment = {**checks.POISONED_HEAP, "ORT_CACHE_DIR": cache}
             self._worker = stack.enter_context(Worker(timeout, environment))
-            self.name, self.version = self._worker.call(checks.start, self._subject)
+            self.name, self.version = self._start()
             self._cases: dict[str, list[Case]] = {}
-            for case in (*own, *node_cases()):
+            for case in own if only_cases else (*own, *node_cases()):
                 self._cases.setdefault(case.operator, []).append(case)
             self._resources = stack.pop_all()
 
@@ -73,6 +75,10 @@ class Kit:
 
     def close(self) -> None:
         self._resources.close()
+
+    def _start(self) -> tuple[str, str]:
+        """Loading a vendor's library can be slow, and that is not the fault of the next case."""
+        return self._worker.call(checks.start, self._subject, at_least=DEFAULT_TIMEOUT_S)
 
     def claimed_operators(self) -> list[str]:
         """Those with a case that the provider claims, or fails to answer for."""
@@ -89,7 +95,8 @@ class Kit:
         """Test these operators, or all of them and then the lifecycle."""
         options = {name: str(value) for name, value in self._subject.options.items()}
         report = Report(self.name, self.version, options)
-        chosen = list(dict.fromkeys(operators)) or [*sorted(self._cases), LIFECYCLE]
+        everything = sorted(self._cases) + ([] if self._only_cases else [LIFECYCLE])
+        chosen = list(dict.fromkeys(operators)) or everything
         if unknown := [name for name in chosen if name not in (*self._cases, LIFECYCLE)]:
             raise InvalidArgument(
                 f"the kit has no case for {', '.join(unknown)}. Spell operators as ONNX does, "
@@ -117,6 +124,8 @@ class Kit:
             return Result(case.name, case.operator, Status.SKIPPED, message)
         start = time.monotonic()
         try:
+            if not self._worker.is_running:
+                self._start()
             result = self._worker.call(check, self._subject, case)
         except OrtError as error:
             if check is not checks.screen and isinstance(error, ProviderCrashedError):
@@ -136,7 +145,8 @@ class Kit:
 
     def _test(self, operator: str) -> list[Result]:
         results: list[Result] = []
-        seeds = _choose_seeds(self._run_cases(self._cases[operator], results))
+        passed = self._run_cases(self._cases[operator], results)
+        seeds = [] if self._only_cases else _choose_seeds(passed)
         for seed in seeds:
             self._example = self._example or seed
             variations = Variations(seed)
@@ -147,7 +157,7 @@ class Kit:
     def _lifecycle(self) -> Iterator[Result]:
         everything = (case for _, cases in sorted(self._cases.items()) for case in cases)
         example = self._example or next(
-            (case for case in everything if self._run_cases([case], [])), None
+            (c for c in everything if not c.fallback and self._run_cases([c], [])), None
         )
         if example is None:
             return
@@ -180,16 +190,15 @@ def conform(
     options: Mapping[str, Any] | None = None,
     *,
     operators: Sequence[str] = (),
-    cases: Iterable[str | os.PathLike[str]] = (),
-    skip: Collection[str] = (),
-    timeout: float = DEFAULT_TIMEOUT_S,
     progress: Progress | None = None,
+    **settings: Any,
 ) -> Report:
     """What `ort conform` does.
 
     `provider` is an installed name, a library's path, or `module:attribute` of a `Provider`.
-    `operators` narrows the run ("lifecycle" counts as one). `cases` are folders of further cases,
-    `skip` holds shell patterns for the names of cases, and `timeout` is in seconds for each case.
+    `operators` narrows the run; "lifecycle" counts as one. The settings are `cases`, folders of
+    further cases; `only_cases`, to run no others; `skip`, shell patterns for the names of cases;
+    and `timeout`, in seconds for each case.
     """
-    with Kit(provider, options, cases=cases, skip=skip, timeout=timeout) as kit:
+    with Kit(provider, options, **settings) as kit:
         return kit.run(operators, progress)

@@ -66,7 +66,7 @@ def accepts_its_own_defaults(subject: Subject, case: Case) -> str | None:
 def claims_only_what_is_offered(subject: Subject, case: Case) -> str | None:
     instance = subject.instance()
     instance.claim(FlatGraph(Graph([], [], [])), ())
-    flat = FlatGraph(prepare(case.model, case.optimize))
+    flat = FlatGraph(prepare(case.model, case.optimize).graph)
     claims = ffi.new("OrtbClaim[]", [lib.ORTB_TAKEN] * len(flat.graph.nodes))
     with instance.runtime.call(instance.live) as call:
         instance.table.pointer.claim(instance._state, call, flat.pointer, claims)
@@ -77,7 +77,7 @@ def claims_only_what_is_offered(subject: Subject, case: Case) -> str | None:
 
 def declines_unknown_operators_with_a_reason(subject: Subject, case: Case) -> str | None:
     for change in ("op_type", "domain"):
-        graph = prepare(case.model, case.optimize)
+        graph = prepare(case.model, case.optimize).graph
         node = graph.nodes[0]
         setattr(node, change, "Unheard")
         reason = refusal(subject.instance(), graph)
@@ -89,7 +89,7 @@ def declines_unknown_operators_with_a_reason(subject: Subject, case: Case) -> st
 
 
 def survives_values_of_unknown_type(subject: Subject, case: Case) -> str | None:
-    graph = prepare(case.model, case.optimize)
+    graph = prepare(case.model, case.optimize).graph
     values = [value for node in graph.nodes for value in node.reads() + node.writes()]
     for forget in (lambda known: known._replace(shape=None), lambda known: ValueType()):
         for value in values:

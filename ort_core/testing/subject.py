@@ -13,9 +13,9 @@ from ort_bridge import Provider
 from ort_bridge.errors import ProviderUnavailableError
 from ort_bridge.graph import Graph
 from ort_bridge.host.instance import Instance
-from ort_core.building import NO_FALLBACK_KEY, make_runtime, start_instance
+from ort_core.building import NO_FALLBACK_KEY, make_runtime, start_provider
 from ort_core.compiler import Compiler
-from ort_core.loading import load_model
+from ort_core.loading import Model, load_model
 from ort_core.loading.model import Source
 from ort_core.options import GraphOptimizationLevel, SessionOptions
 from ort_core.partitioning import assign
@@ -73,19 +73,18 @@ class Subject:
 
     def instance(self, optimized: bool = True) -> Instance:
         options = session_options(optimized)
-        loaded = selection.load(self.resolve())
-        return start_instance(loaded, self.options, make_runtime(options), options)
+        return start_provider(self.resolve(), self.options, make_runtime(options), options)
 
 
 REFERENCE = Subject(selection.CPU, {"native": False})
 """The CPU provider's plain NumPy kernels, which share nothing with its fast ones."""
 
 
-def prepare(model: Source, optimized: bool) -> Graph:
-    """The graph that a session would offer to its providers."""
+def prepare(model: Source, optimized: bool) -> Model:
+    """The model, with the graph that a session would offer to its providers."""
     loaded = load_model(model)
     optimize(loaded, optimized, _folder().evaluate)
-    return loaded.graph
+    return loaded
 
 
 @functools.cache

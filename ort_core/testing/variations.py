@@ -19,7 +19,7 @@ from ort_core.testing.cases import Case, Demand, Sample, describe, make_constant
 
 Feeds: TypeAlias = dict[str, Array]
 
-_RANDOM = ("Bernoulli", "Dropout", "Multinomial", "Random")
+RANDOM = ("Bernoulli", "Dropout", "Multinomial", "Random")
 # ONNX does not say what these give for NaN and infinity, or it hangs on the order of their sums.
 _OPEN_FOR_NONFINITE = (
     *("Arg", "TopK", "Hardmax", "Unique", "NonMax", "MaxPool", "GlobalMaxPool", "MaxRoiPool"),
@@ -57,7 +57,8 @@ def is_seed(case: Case) -> bool:
     feeds = case.samples[0].feeds.values()
     return (
         bool(feeds)
-        and not case.operator.startswith(_RANDOM)
+        and case.samples[0].demand is Demand.VALUES
+        and not case.operator.startswith(RANDOM)
         and all(isinstance(item, np.ndarray) and 0 < item.size < _MOST_ELEMENTS for item in feeds)
         and len(nodes := onnx.ModelProto.FromString(case.model).graph.node) == 1
         and not any(item.HasField("g") for item in nodes[0].attribute)
