@@ -1,0 +1,87 @@
+"""Python providers with planted faults, which worker processes import by name."""
+
+import os
+import signal
+from dataclasses import replace
+
+import numpy as np
+
+from ort_bridge import KernelBackend, Option, Provider
+from sdk_docs.examples import simulated_device as simulated
+
+idle = Provider("idle")
+
+careless = Provider("careless")
+
+
+@careless.kernel("Abs", types=[np.float32])
+def absolute(x):
+    return np.abs(x)
+
+
+class Careless(KernelBackend):
+    """Forgets to look at a node's domain, and keeps a file open for each session."""
+
+    kernels = careless.kernels
+
+    def __init__(self, settings, call):
+        super().__init__(settings, call)
+        os.open(os.devnull, os.O_RDONLY)
+
+    def supports(self, node):
+        return super().supports(replace(node, domain=""))
+
+
+careless.backend = Careless
+
+custom = Provider("custom")
+
+
+@custom.kernel("Double", domain="com.example")
+def double(x):
+    return x + x
+
+
+planted = Provider("planted", options=[Option("node", ""), Option("crash", False)])
+
+
+@planted.kernel("Add", since=7, types=[np.float32])
+def add(a, b, *, node, options):
+    if node.name != options["node"]:
+        return a + b
+    if options["crash"]:
+        signal.raise_signal(signal.SIGSEGV)
+    return (a + b) * np.float32(1.01)
+
+
+class WrongFusion(KernelBackend):
+    """Takes Abs(Neg(x)) for Neg(x). Each of the two is right alone."""
+
+    def compile(self, call, graph):
+        producers = graph.producers()
+        for node in graph.nodes:
+            before = producers.get(node.inputs[0])
+            if node.op_type == "Abs" and before and before.op_type == "Neg":
+                node.op_type, node.inputs = "Neg", before.inputs
+        return super().compile(call, graph)
+
+
+fusing = Provider("fusing", backend=WrongFusion)
+WrongFusion.kernels = fusing.kernels
+fusing.kernel("Abs")(absolute)
+fusing.kernel("Neg")(lambda x: -x)
+
+
+class InPlace(simulated.Partition):
+    def _launch(self, call, node, held):
+        results = super()._launch(call, node, held)
+        self._stream.compute(lambda: 0, held[node.inputs[0]])
+        return results
+
+
+class InPlaceBackend(simulated.SimulatedBackend):
+    def compile(self, call, graph):
+        return InPlace(call, graph, self.device)
+
+
+in_place = Provider("in_place", backend=InPlaceBackend, options=simulated.OPTIONS)
