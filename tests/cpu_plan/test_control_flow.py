@@ -103,6 +103,26 @@ def test_a_state_may_grow_but_a_scan_output_may_not():
         native_session(parse(text % "new")).run(None, feeds)
 
 
+def test_a_failure_in_a_late_iteration_leaves_no_tensor_behind():
+    text = """
+    g (int64 n, float[40] x) => (float[] total, float[] seen) {
+        held = Neg(x)
+        total, seen = Loop(n, "", held) <
+            body = b (int64 i, bool c, float[40] sum) => (bool same, float[40] next, float item) {
+                same = Identity(c)
+                doubled = Add(sum, sum)
+                item = Gather(held, i)
+                next = Add(doubled, item)
+            }>
+    }"""
+    session, x = native_session(parse(text)), np.zeros(40, F32)
+    before = session._runtime.usage().live_blocks
+    with pytest.raises(InvalidArgument, match="index 40"):
+        session.run(None, {"n": np.array(50), "x": x})
+    assert session.run(None, {"n": np.array(40), "x": x})[1].shape == (40,)
+    assert session._runtime.usage().live_blocks == before
+
+
 def test_a_loop_carries_a_sequence():
     model = parse("""
     g (int64 n) => (seq(int64) items) {
