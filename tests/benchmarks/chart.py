@@ -8,7 +8,6 @@ from tests.benchmarks.sections import NAMES
 COLOURS = {"onnxruntime": "#1f6fb5", "openvino": "#e08a1e"}
 LABEL_WIDTH, PANEL_WIDTH, PANEL_GAP = 200, 270, 45
 TOP, ROW_HEIGHT, BAR_HEIGHT = 78, 32, 12
-TICK = 0.25
 
 
 def _text(x, y, content, extra=""):
@@ -23,8 +22,9 @@ def draw(bars):
     titles = list(dict.fromkeys(title for title, _, _ in bars))
     panels = sorted({threads for _, threads, _ in bars})
     largest = max(1.0, *(ratio for _, _, ratios in bars for ratio in ratios.values()))
-    ticks = int(largest / TICK) + 1
-    unit = PANEL_WIDTH / (ticks * TICK)
+    step = 0.25 if largest < 1.75 else 0.5 if largest < 3 else 1
+    ticks = int(largest / step) + 1
+    unit = PANEL_WIDTH / (ticks * step)
     width = LABEL_WIDTH + len(panels) * (PANEL_WIDTH + PANEL_GAP)
     bottom = TOP + len(titles) * ROW_HEIGHT
     heading = "ort-core's time over the peer's (shorter is faster)"
@@ -50,7 +50,7 @@ def draw(bars):
         left = LABEL_WIDTH + panel * (PANEL_WIDTH + PANEL_GAP)
         caption = f"{threads} thread{'s' * (threads > 1)}"
         parts.append(_text(left, TOP - 8, caption, 'font-weight="bold"'))
-        for ratio in (tick * TICK for tick in range(ticks + 1)):
+        for ratio in (tick * step for tick in range(ticks + 1)):
             x, colour = left + ratio * unit, "#222" if ratio == 1 else "#ddd"
             parts.append(f'<path d="M{x:.1f} {TOP}V{bottom}" stroke="{colour}"/>')
             parts.append(_text(x, bottom + 16, f"{ratio:g}", 'text-anchor="middle"'))
