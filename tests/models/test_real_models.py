@@ -143,7 +143,7 @@ def test_an_eight_bit_model_loses_no_more_than_in_onnxruntime(name):
 
     A last bit that differs sends a value to the next step, and later layers spread that. So the
     yardstick is the quantisation's own error: onnxruntime's distance from the unquantised network.
-    Ours may exceed it by a tenth, and the two runtimes must be closer to each other than that.
+    Ours may exceed it by a tenth, and may lie at most half of it from onnxruntime's result.
     """
     samples = models.get(name).samples()[:3]
 
@@ -155,4 +155,4 @@ def test_an_eight_bit_model_loses_no_more_than_in_onnxruntime(name):
     original = np.concatenate([x.ravel() for item in samples for x in item.expected.values()])
     yardstick = relative_error(theirs, original)
     assert relative_error(ours, original) <= 1.1 * yardstick
-    assert relative_error(ours, theirs) <= yardstick
+    assert relative_error(ours, theirs) <= yardstick / 2
