@@ -94,7 +94,7 @@ def survives_values_of_unknown_type(subject: Subject, case: Case) -> str | None:
     for forget in (lambda known: known._replace(shape=None), lambda known: ValueType()):
         for value in values:
             if value.constant is None:
-                value.type = forget(value.type)  # type: ignore[no-untyped-call]
+                value.type = forget(value.type)
         refusal(subject.instance(), graph)
     return None
 

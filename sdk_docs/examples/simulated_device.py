@@ -174,7 +174,7 @@ class Partition(Executable):
                     _, *states = run_body(node.attributes["body"], *counters, *states)
                 return states
         shape = np.broadcast_shapes(*(tensor.shape for tensor in inputs))
-        result = call.empty(shape, node.writes()[0].dtype)
+        result = call.empty(shape, np.bool_ if node.op_type == "Greater" else np.float32)
         self._stream.compute(_FUNCTIONS[node.op_type], *inputs, result)
         return [result]
 

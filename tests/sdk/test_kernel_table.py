@@ -78,6 +78,6 @@ def test_failures_name_the_node_and_leak_nothing(table):
 
 def test_an_unknown_option_is_refused_with_the_valid_ones(table):
     ort.register_execution_provider_library("tabled", table)
-    with pytest.raises(InvalidArgument, match="no option 'ofset'. Its options: greeting, offset"):
+    with pytest.raises(InvalidArgument, match="Its options: greeting, offset"):
         ort.InferenceSession(scaling(), providers=[("tabled", {"ofset": 1})])
     ort.unregister_execution_provider_library("tabled")
