@@ -11,6 +11,7 @@ import onnx.parser
 import pytest
 from click.testing import CliRunner
 
+from ort_core.benchmark.operators import summarize
 from ort_core.benchmark.process import Entrant, Process, Workload
 from ort_core.benchmark.timing import Result
 from ort_core.cli import main
@@ -74,6 +75,17 @@ def test_a_process_is_stopped_between_requests_and_carries_its_state(model):
 def test_a_missing_peer_says_what_to_install(model):
     with pytest.raises(InvalidArgument, match="pip install absent-runtime"):
         Process(Entrant(Workload(model, [{}]), "absent-runtime"))
+
+
+def test_the_summary_skips_the_cold_run_and_counts_a_body_once():
+    def node(operator, start, duration):
+        arguments = {"op_name": operator, "provider": "cpu"}
+        return {"cat": "Node", "name": str(start), "ts": start, "dur": duration, "args": arguments}
+
+    events = [{"name": "model_run", "ts": start} for start in (0, 100)]
+    events += [node("Conv", 1, 90), node("Conv", 101, 5), node("If", 101, 9), node("Conv", 110, 1)]
+    rows = [(row.operator, row.nodes, row.share) for row in summarize(events)]
+    assert rows == [("Conv", 2, 0.6), ("If", 1, 0.4)]
 
 
 def result_of(turns=(), outputs=(), feeds=1):
