@@ -106,3 +106,23 @@ def test_shapes_that_do_not_fit_are_refused(wrong):
     feeds = operands(5, 9, 4, 4) | {"mask": floats(9)} | wrong
     with pytest.raises(InvalidArgument):
         Nodes(BERT, **CONSTANTS).session(feeds).run(None, feeds)
+
+
+@each_isa
+@pytest.mark.parametrize("causal", [0, 1])
+@pytest.mark.parametrize("packed", [False, True])
+def test_the_attention_operator_with_grouped_heads_and_a_cache(isa, causal, packed):
+    heads = ", q_num_heads = 4, kv_num_heads = 2" * packed
+    text = f"y, y_key, y_value = Attention <is_causal = {causal}{heads}> (q, k, v, mask, pk, pv)"
+    cases = []
+    for new, past, masked in (1, 300, 301), (70, 0, 70), (60, 250, 310), (5, 4, 6):
+        feeds = {"q": floats(2, 4, new, 8), "k": floats(2, 2, new, 8), "v": floats(2, 2, new, 5)}
+        if packed:
+            feeds = {name: x.swapaxes(1, 2).reshape(2, new, -1) for name, x in feeds.items()}
+        mask = floats(new, masked) > -1
+        mask[1:2] = False
+        cases.append(
+            feeds | {"mask": mask, "pk": floats(2, 2, past, 8), "pv": floats(2, 2, past, 5)}
+        )
+    for feeds in cases:
+        Nodes(text, 24, static=True).check(feeds, isa=isa)

@@ -20,7 +20,9 @@ typedef struct AttentionJob {
     Heads condition, mask;           /* bool and float, [queries, keys], with rows dense or 0 */
     bool keeps_where;                /* the condition under which a score is not `fill` */
     bool zero_nan;                   /* whether NaN weights count as 0 */
-    bool causal;                     /* if so, query i sees the keys up to i + `past` */
+    bool zero_hidden;                /* whether they do just where every key is masked */
+    bool adds_fill; /* whether `fill` is added to a score, instead of replacing it */
+    bool causal;    /* if so, query i sees the keys up to i + `past` */
     int64_t past;
     float scale, fill;
 } AttentionJob;

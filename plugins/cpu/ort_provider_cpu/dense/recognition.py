@@ -8,7 +8,7 @@ from ort_bridge import patterns
 from ort_bridge.graph import Node
 from ort_bridge.patterns.common import is_close
 from ort_provider_cpu.dense.common import is_float
-from ort_provider_cpu.plan import DOMAIN, Plan, Rewriter, Stage, fusion, lowering
+from ort_provider_cpu.plan import DOMAIN, Rewriter, Stage, fusion
 
 _OPSET = 24
 """The first that has Gelu, HardSwish and Swish."""
@@ -73,8 +73,3 @@ def fuse_attention(graph: Rewriter) -> None:
             "zero_nan": found.zero_nan,
         }
         graph.replace([found.last], [Node("Attend", inputs, found.last.outputs, settings, DOMAIN)])
-
-
-@lowering("Attend", domain=DOMAIN)
-def attend(plan: Plan, node: Node, **params: Any) -> None:
-    plan.step("attention", node.inputs, node.outputs, **params)

@@ -132,12 +132,14 @@ static void mask_scores(const AttentionJob *job, const Block *block, int64_t que
             block->first_key * stride;
         const bool keeps_where = job->keeps_where;
         const float fill = job->fill;
+        const bool adds = job->adds_fill;
         if (stride)
             for (int64_t i = 0; i < count; i++)
-                scores[i] = (flags[i] != 0) == keeps_where ? scores[i] : fill;
+                scores[i] =
+                    (flags[i] != 0) == keeps_where ? scores[i] : (adds ? scores[i] : 0) + fill;
         else if ((*flags != 0) != keeps_where)
             for (int64_t i = 0; i < count; i++)
-                scores[i] = fill;
+                scores[i] = (adds ? scores[i] : 0) + fill;
     }
     if (job->mask.data) {
         int64_t stride = job->mask.strides[AT_COLUMN];
@@ -254,7 +256,7 @@ static void store_block(const Workspace *space, const Block *block) {
             (float *)job->result.data +
             offset_of(&job->result, block->batch, block->head, block->first_query + row);
         float total = block->total[row];
-        if (job->zero_nan && total == 0 && !job->causal)
+        if (total == 0 && (job->zero_hidden || (job->zero_nan && !job->causal)))
             total = 1; /* wholly masked, as padding often is: its sums have weights of 0 already */
         if (job->zero_nan && !(total > 0))
             store_unweighted(job, &block->value, target);
