@@ -6,8 +6,8 @@
  * scales the result is int32, and there is no epilogue. The arrays come from `pack_int8`;
  * `zero_points` may be NULL if they are all 0. */
 STEP_PARAMS(Int8MatMul, const int8_t *quads; const int32_t *offsets; const Int8Extent *extents;
-            const int32_t *column_sums; const int32_t *zero_points; const float *bias;
-            int64_t depth; int64_t columns; EPILOGUE_PARAMS);
+            const int32_t *column_sums; const int32_t *zero_points; const int32_t *integer_bias;
+            const float *bias; int64_t depth; int64_t columns; EPILOGUE_PARAMS);
 
 enum {
     BLOCK_BYTES = 192 << 10, /* of A, which stay in L2 while B streams past */
@@ -81,27 +81,41 @@ static void multiply_pieces(void *context, int64_t begin, int64_t end, int32_t w
     }
 }
 
+typedef struct Preparation {
+    const Job *job;
+    const OrtbValue *source;
+    uint8_t *copy; /* or NULL */
+    int32_t zero_point;
+} Preparation;
+
+static void prepare_some_rows(void *context, int64_t begin, int64_t end, int32_t worker) {
+    (void)worker;
+    const Preparation *task = context;
+    const Job *job = task->job;
+    const int64_t depth = job->params->depth;
+    for (int64_t row = begin; row < end; row++) {
+        const uint8_t *source = (const uint8_t *)task->source->data + row * depth;
+        if (task->copy)
+            job->kernels->copy_row(source, depth, task->source->dtype == ORTB_INT8 ? 0x80 : 0,
+                                   task->copy + row * job->a_stride);
+        if (job->row_sums)
+            job->row_sums[row] = job->kernels->sum_bytes(job->a + row * job->a_stride, depth) -
+                                 (int32_t)depth * task->zero_point;
+    }
+}
+
 /* Sets `a`, copying it if it is signed or its rows are ragged, and the sums of its rows if needed.
  */
 static OrtbStatus prepare_rows(Step *step, Job *job, int64_t rows, int32_t zero_point) {
-    const OrtbValue *a = step->in[0];
-    const int64_t depth = job->params->depth;
-    job->a = a->data;
-    job->a_stride = round_up(depth, INT8_DEPTH_UNIT);
-    if (a->dtype == ORTB_INT8 || job->a_stride != depth) {
-        uint8_t *copy, flip = a->dtype == ORTB_INT8 ? 0x80 : 0;
-        TRY(step_scratch(step, rows, job->a_stride, &copy));
-        for (int64_t row = 0; row < rows; row++)
-            for (int64_t k = 0; k < job->a_stride; k++)
-                copy[row * job->a_stride + k] = k < depth ? job->a[row * depth + k] ^ flip : 0;
-        job->a = copy;
-    }
-    if (job->params->zero_points) {
+    Preparation task = {job, step->in[0], NULL, zero_point};
+    job->a_stride = round_up(job->params->depth, INT8_DEPTH_UNIT);
+    if (task.source->dtype == ORTB_INT8 || job->a_stride != job->params->depth)
+        TRY(step_scratch(step, rows, job->a_stride, &task.copy));
+    job->a = task.copy ? task.copy : task.source->data;
+    if (job->params->zero_points)
         TRY(step_scratch(step, rows, sizeof(int32_t), &job->row_sums));
-        for (int64_t row = 0; row < rows; row++)
-            job->row_sums[row] = job->kernels->sum_bytes(job->a + row * job->a_stride, depth) -
-                                 (int32_t)depth * zero_point;
-    }
+    if (task.copy || job->row_sums)
+        step_parallel(step, prepare_some_rows, &task, rows, job->a_stride / QUAD);
     return ORTB_OK;
 }
 
@@ -113,6 +127,8 @@ static OrtbStatus prepare_columns(Step *step, Job *job, int32_t zero_point) {
     for (int64_t column = 0; column < padded; column++)
         job->column_terms[column] =
             (job->method->bias - zero_point) * job->params->column_sums[column];
+    for (int64_t column = 0; job->params->integer_bias && column < columns; column++)
+        job->column_terms[column] += job->params->integer_bias[column];
     if (!scales)
         return ORTB_OK;
     REQUIRE(scales->count == 1 || scales->count == columns, "%ld columns have scales of shape %s",

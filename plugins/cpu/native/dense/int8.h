@@ -66,6 +66,8 @@ typedef struct Int8Kernels {
     /* Whether the 16-bit sums that two quads share could overflow. */
     bool (*could_overflow)(const int8_t *quad, const int8_t *other);
     int32_t (*sum_bytes)(const uint8_t *bytes, int64_t count);
+    /* Each byte xor `flip`, then zeros up to a multiple of INT8_DEPTH_UNIT. */
+    void (*copy_row)(const uint8_t *source, int64_t count, uint8_t flip, uint8_t *target);
 } Int8Kernels;
 ISA_DECLARE(const Int8Kernels, int8_kernels);
 

@@ -2,7 +2,7 @@
 
 Each such node is replaced by one on channel-last twins of its values, between Transposes. A node
 that reads a twinned value and can do the same work on the twin is replaced likewise, and the
-Transposes that nothing reads any more disappear. Only float32 results of known rank start a twin.
+Transposes that nothing reads any more disappear.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from ort_bridge.graph import Node, Value, ValueType
-from ort_bridge.patterns.common import permutation
+from ort_bridge.patterns.common import permutation, rank_of
 from ort_provider_cpu.dense.common import (
     OPSET,
     permuted,
@@ -40,11 +40,23 @@ class _Layout:
             self._convolution(node)
         elif node.domain:
             return
+        elif node.op_type == "Transpose" and (twin := self._integer_sums(node)):
+            self.twins[node.output(0)] = twin
         elif node.op_type in ("MaxPool", "AveragePool") and (params := describe_pool(node)):
             pool = Node("Pool", node.inputs, node.outputs[:1], params, DOMAIN)
             self._replace(node, Port(pool, [0]), len(params["kernel"]) + 2)
         elif twin := next(filter(None, map(self.twins.get, node.inputs)), None):
             self._follower(node, twin)
+
+    def _integer_sums(self, transpose: Node) -> Value | None:
+        """The channel-last input of a Transpose that ends an integer convolution."""
+        sums, perm = transpose.input(0), permutation(transpose) or ()
+        is_back = len(perm) > 2 and list(perm) == to_channels_first(len(perm))
+        return (
+            sums
+            if is_back and rank_of(sums) and self.graph.producer(sums, "MatMulInteger")
+            else None
+        )
 
     def _convolution(self, node: Node) -> None:
         conv, images = node.attributes["conv"], [0, 3]
@@ -126,7 +138,10 @@ class _Layout:
 
 @fusion(Stage.LAYOUT)
 def keep_channels_last(graph: Rewriter) -> None:
-    starts = (*graph.find("Convolution", domain=DOMAIN), *graph.find("MaxPool", "AveragePool"))
+    starts = (
+        *graph.find("Convolution", domain=DOMAIN),
+        *graph.find("MaxPool", "AveragePool", "MatMulInteger"),
+    )
     if starts:
         layout = _Layout(graph)
         for node in graph.nodes():

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from ort_bridge.graph import Node, Value, ValueType
+from ort_bridge.graph import Node
 from ort_bridge.kernels import Verdict
-from ort_provider_cpu.dense.common import FLOAT, OPSET, all_float, required
+from ort_provider_cpu.dense.common import FLOAT, Spelling, all_float, required
 from ort_provider_cpu.plan import DOMAIN, Plan, Rewriter, Stage, fusion, lowering
 
 
@@ -83,11 +83,7 @@ def expand_batch_norms(graph: Rewriter) -> None:
         steps = [("Mul", numbers[0]), ("Add", numbers[1])]
         if not is_central.all():
             steps = [("Sub", mean), ("Mul", factor), ("Add", bias)]
-        nodes = []
+        spelling = Spelling()
         for op_type, operand in steps:
-            constant = Value.of(node.name, operand.astype(FLOAT).reshape(shape))
-            result = Value(node.name, ValueType.tensor(FLOAT, x.shape))
-            nodes.append(Node(op_type, [x, constant], [result], opset=OPSET))
-            x = result
-        nodes[-1].outputs = node.outputs[:1]
-        graph.replace([node], nodes)
+            x = spelling.add(op_type, [x, operand.astype(FLOAT).reshape(shape)], x)
+        graph.replace([node], spelling.writing(required(node.output(0))))

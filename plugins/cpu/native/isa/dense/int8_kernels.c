@@ -180,6 +180,14 @@ static int32_t sum_bytes(const uint8_t *bytes, int64_t count) {
     return sum;
 }
 
+static void copy_row(const uint8_t *restrict source, int64_t count, uint8_t flip,
+                     uint8_t *restrict target) {
+    for (int64_t i = 0; i < count; i++)
+        target[i] = source[i] ^ flip;
+    for (int64_t i = count; i % INT8_DEPTH_UNIT; i++)
+        target[i] = 0;
+}
+
 static void store(const Int8Sums *tile, const Epilogue *epilogue) {
     const Rows *rows = &tile->rows;
     ivec *sums = (ivec *)tile->sums;
@@ -214,4 +222,5 @@ static void store(const Int8Sums *tile, const Epilogue *epilogue) {
         ISA_NAME(store_sums)(results, rows, epilogue);
 }
 
-const Int8Kernels ISA_NAME(int8_kernels) = {method, store, interleave, could_overflow, sum_bytes};
+const Int8Kernels ISA_NAME(int8_kernels) = {method,         store,     interleave,
+                                            could_overflow, sum_bytes, copy_row};
