@@ -34,8 +34,10 @@ lint: build $(VENV)/lint.installed
 bench: build $(VENV)/test.installed $(VENV)/models.installed
 	$(BIN)/python -m tests.benchmarks $(BENCH)
 
+# pip compiles a package's bytecode when it installs one, but not for an editable install.
 build: $(VENV)/core.installed
 	@$(BIN)/python setup.py --quiet build_ext --inplace
+	@$(BIN)/python -m compileall -q ort_bridge ort_core plugins/*/ort_provider_*
 
 clean:
 	rm -rf $(VENV) build *.egg-info ort_bridge/*.so plugins/cpu/ort_provider_cpu/*.so
