@@ -169,6 +169,17 @@ def costs(settings, report):
         *sizes, ratio = figures["peak"]
         row(f"Peak memory of {title}", "MB", *(size / MEGABYTE for size in sizes), ratio, 1.0)
 
+    report.table("isolation", "Cost", "Isolated", "In process", "Ratio")
+    minilm = CASES["minilm"].make()
+    entrants = [
+        Entrant(minilm, threads=threads, providers=[("cpu", {"isolate": isolate})])
+        for isolate in (True, False)
+    ]
+    isolated, inside = compare(entrants, settings.seconds)
+    times = [milliseconds(result.percentile(50)) for result in (isolated, inside)]
+    report.row("MiniLM, 128 tokens, ms", *times, f"{isolated.ratio(inside):.2f}")
+    report.target("Isolated MiniLM, over the same in process", isolated.ratio(inside), 1.1)
+
 
 def scaling(settings, report):
     """By what factor time and memory grow at ten times the work."""
