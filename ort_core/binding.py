@@ -14,6 +14,8 @@ from ort_core.errors import InvalidArgument, InvalidType
 from ort_core.ortvalue import OrtValue
 
 if TYPE_CHECKING:
+    from ort_core.options import RunOptions
+    from ort_core.running import Runner
     from ort_core.session import InferenceSession
 
 
@@ -46,6 +48,7 @@ class IOBinding:
 
     def __init__(self, session: InferenceSession) -> None:
         self._session = session
+        self._input_names = dict.fromkeys(port.name for port in session._built.model.inputs)
         self._inputs: dict[str, Any] = {}
         self._targets: dict[str, OrtValue | Instance | None] = {}
         """For each output: the value to fill, or the device on which to make one."""
@@ -68,7 +71,8 @@ class IOBinding:
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
         """Anything that `run` takes. It is read at each run, not now."""
-        self._session._feeds.check_name(name)
+        if name not in self._input_names:
+            raise InvalidArgument(f"the model has no input {name!r}: {list(self._input_names)}")
         self._inputs[name] = arr_on_cpu
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
@@ -107,10 +111,11 @@ class IOBinding:
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
         self._targets[name] = self._outputs[name] = _checked(ortvalue)
 
-    def _wants(self) -> list[bytes]:
+    def _run(self, runner: Runner, options: RunOptions | None) -> None:
         if not self._targets:
             raise InvalidArgument("no output is bound. Call bind_output before the run.")
-        return [LEAVE_IN_PLACE if _owner(each) else TO_HOST for each in self._targets.values()]
+        places = [LEAVE_IN_PLACE if _owner(each) else TO_HOST for each in self._targets.values()]
+        self._deliver(runner.run(list(self._targets), self._inputs, options, places))
 
     def _deliver(self, results: Sequence[Any]) -> None:
         """All are checked, and parted from the inputs, before any bound buffer is overwritten."""

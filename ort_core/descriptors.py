@@ -29,6 +29,13 @@ class OrtMemoryInfoDeviceType(enum.IntEnum):
     NPU = 3
 
 
+class OrtArenaCfg:
+    """Has no meaning here: a session's pool sizes itself."""
+
+    def __init__(self, *settings: object) -> None:
+        pass
+
+
 @dataclass(frozen=True)
 class OrtMemoryInfo:
     name: str
@@ -61,7 +68,7 @@ class OrtDevice:
 
     def device_type(self) -> int:
         """An `OrtMemoryInfoDeviceType`."""
+        kinds = OrtMemoryInfoDeviceType
         if self._device is None:
-            return OrtMemoryInfoDeviceType.CPU
-        is_gpu = self._device.kind in ("cuda", "rocm")
-        return OrtMemoryInfoDeviceType.GPU if is_gpu else OrtMemoryInfoDeviceType.NPU
+            return int(kinds.CPU)
+        return int(kinds.GPU if self._device.kind in ("cuda", "rocm") else kinds.NPU)

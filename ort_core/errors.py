@@ -18,17 +18,23 @@ from ort_bridge.errors import (
 __all__ = [
     "AbiMismatchError",
     "Cancelled",
+    "EPFail",
+    "EngineError",
     "Fail",
     "InvalidArgument",
     "InvalidGraph",
     "InvalidProtobuf",
     "InvalidType",
+    "ModelLoadCanceled",
+    "NoModel",
     "NoSuchFile",
+    "NotImplemented",
     "OrtError",
     "OutOfMemory",
     "ProviderCrashedError",
     "ProviderUnavailableError",
     "ProviderWarning",
+    "RuntimeException",
     "Unsupported",
 ]
 
@@ -39,3 +45,10 @@ class InvalidType(InvalidArgument, TypeError):
 
 class ProviderWarning(UserWarning):
     """A provider could not be used, and the session went on without it."""
+
+
+# onnxruntime's names for them.
+NotImplemented = Unsupported
+RuntimeException = EPFail = EngineError = Fail
+ModelLoadCanceled = Cancelled
+NoModel = InvalidProtobuf

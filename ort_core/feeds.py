@@ -9,9 +9,9 @@ import numpy as np
 
 from ort_bridge import dtypes
 from ort_bridge.dtypes import Array, DType
-from ort_bridge.errors import InvalidArgument
 from ort_bridge.graph import Kind, ValueType
 from ort_bridge.values import DeviceTensor, to_abi
+from ort_core.errors import InvalidArgument, InvalidType
 from ort_core.ortvalue import OrtValue
 
 # Which kinds of Python data may become which kinds of element without changing their meaning.
@@ -107,15 +107,11 @@ class Feeds:
         self, ports: Sequence[tuple[str, ValueType]], defaults: Mapping[str, Array]
     ) -> None:
         self._inputs = [_Input(name, declared) for name, declared in ports]
-        self._names = dict.fromkeys(name for name, _ in ports)
+        self._names = {name for name, _ in ports}
         self._defaults: dict[str, Any] = {
             name: None for name, declared in ports if declared.kind is Kind.OPTIONAL
         }
         self._defaults.update(defaults)
-
-    def check_name(self, name: str) -> None:
-        if name not in self._names:
-            raise InvalidArgument(f"the model has no input {name!r}; it has {list(self._names)}")
 
     def order(self, feed: Mapping[str, Any]) -> list[Any]:
         try:
@@ -139,7 +135,7 @@ class Feeds:
 
     def _complete(self, feed: Mapping[str, Any]) -> Mapping[str, Any]:
         if not isinstance(feed, Mapping):
-            raise InvalidArgument(f"the inputs are {type(feed).__name__}; expected a dict by name")
+            raise InvalidType(f"the inputs are {type(feed).__name__}; expected a dict by name")
         complete = {**self._defaults, **feed}
         problems = [
             f"input {port.name!r} ({port.declared}) is missing"

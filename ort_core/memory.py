@@ -96,7 +96,7 @@ def dense(array: Array) -> Tensor:
     """The array itself if it is laid out as ONNX lays tensors out, and otherwise a copy."""
     if array.dtype in dtypes.PACKED:
         return DeviceTensor(to_abi(array))
-    return np.require(array, array.dtype.newbyteorder("="), "CAE")
+    return np.require(array, array.dtype.newbyteorder("="), ("C", "A", "E"))
 
 
 def copy(

@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
+import copy
 import enum
+import operator
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any, NoReturn
 
-from ort_bridge.errors import InvalidArgument
+from ort_bridge.dtypes import Array
 from ort_bridge.host.program import StopFlag
+from ort_core.errors import InvalidArgument, InvalidType, Unsupported
+from ort_core.ortvalue import OrtValue
+
+SHRINK_KEY = "memory.enable_memory_arena_shrinkage"
 
 
 class GraphOptimizationLevel(enum.IntEnum):
@@ -22,36 +31,154 @@ class ExecutionMode(enum.IntEnum):
     ORT_PARALLEL = 1
 
 
-@dataclass(slots=True)
-class SessionOptions:
-    intra_op_num_threads: int = 0
-    """0 gives one thread for each physical core that the process may use."""
-    inter_op_num_threads: int = 0
-    execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
-    graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
-    optimized_model_filepath: str = ""
+class ExecutionOrder(enum.IntEnum):
+    DEFAULT = 0
+    PRIORITY_BASED = 1
+    MEMORY_EFFICIENT = 2
+
+
+def _converted(what: str, value: Any, kind: type) -> Any:
+    """`value` as a str, an int, a bool or a member of an enumeration."""
+    try:
+        return os.fsdecode(value) if kind is str else kind(operator.index(value))
+    except TypeError:
+        raise InvalidType(f"{what} is {value!r}; expected {kind.__name__}") from None
+    except ValueError:
+        raise InvalidArgument(f"{what} is {value!r}, which is no {kind.__name__}") from None
+
+
+@dataclass(slots=True, eq=False)
+class _Options:
     log_severity_level: int = -1
-    """0 verbose, 1 info, 2 warning, 3 error, 4 fatal; -1 for the default, warning."""
+    """0 verbose, 1 info, 2 warning, 3 error, 4 fatal; -1 for the default."""
+    log_verbosity_level: int = 0
     logid: str = ""
-    enable_profiling: bool = False
-    profile_file_prefix: str = "onnxruntime_profile_"
     _config: dict[str, str] = field(default_factory=dict, init=False)
 
-    def add_session_config_entry(self, key: str, value: str) -> None:
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_") and name in self.__dataclass_fields__:
+            kind = type(self.__dataclass_fields__[name].default)
+            value = _converted(f"{type(self).__name__}.{name}", value, kind)
+        object.__setattr__(self, name, value)
+
+    def _add_entry(self, key: str, value: str) -> None:
         if not (isinstance(key, str) and isinstance(value, str)):
-            raise InvalidArgument(f"a config entry is two strings, not {key!r} and {value!r}")
+            raise InvalidType(f"a config entry is two strings, not {key!r} and {value!r}")
+        if not key:
+            raise InvalidArgument("a config entry's key is empty")
         self._config[key] = value
 
-    def get_session_config_entry(self, key: str) -> str:
+    def _get_entry(self, key: str) -> str:
         if key not in self._config:
-            raise InvalidArgument(f"the session has no config entry {key!r}")
+            raise InvalidArgument(f"{type(self).__name__} has no config entry {key!r}")
         return self._config[key]
 
 
-class RunOptions:
-    def __init__(self) -> None:
-        self.log_severity_level = -1
-        self._stop = StopFlag()
+@dataclass(slots=True, eq=False, kw_only=True)
+class SessionOptions(_Options):
+    """A session reads these once, when it is made."""
+
+    intra_op_num_threads: int = 0
+    """0 gives one thread for each physical core that the process may use."""
+    graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
+    optimized_model_filepath: str = ""
+    enable_profiling: bool = False
+    profile_file_prefix: str = "onnxruntime_profile_"
+    use_per_session_threads: bool = True
+    """Without it, the number of threads is that given to `set_global_thread_pool_sizes`."""
+
+    # These have no meaning here.
+    inter_op_num_threads: int = 0
+    execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
+    execution_order: ExecutionOrder = ExecutionOrder.DEFAULT
+    enable_cpu_mem_arena: bool = True
+    enable_mem_pattern: bool = True
+    enable_mem_reuse: bool = True
+    use_deterministic_compute: bool = False
+
+    _dimensions: dict[str, int] = field(default_factory=dict, init=False)
+    _denotations: dict[str, int] = field(default_factory=dict, init=False)
+    _initializers: dict[str, Array] = field(default_factory=dict, init=False, repr=False)
+    _required_initializers: set[str] = field(default_factory=set, init=False, repr=False)
+    _files: dict[str, bytes] = field(default_factory=dict, init=False, repr=False)
+    _providers: list[tuple[str, dict[str, Any]]] = field(default_factory=list, init=False)
+    _cancel_loading: bool = field(default=False, init=False, repr=False)
+
+    add_session_config_entry = _Options._add_entry
+    get_session_config_entry = _Options._get_entry
+
+    def __copy__(self) -> SessionOptions:
+        twin = SessionOptions()
+        for name in self.__dataclass_fields__:
+            setattr(twin, name, copy.copy(getattr(self, name)))
+        return twin
+
+    def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
+        self._dimensions[name] = _converted(f"the size of {name!r}", size, int)
+
+    def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
+        self._denotations[denotation] = _converted(f"the size of {denotation!r}", size, int)
+
+    def add_initializer(self, name: str, value: OrtValue) -> None:
+        """Take the place of the model's initializer of that name, if it has one."""
+        if not isinstance(value, OrtValue) or not value.is_tensor():
+            raise InvalidType(f"the initializer {name!r} must be an OrtValue that holds a tensor")
+        if name in self._initializers:
+            raise InvalidArgument(f"the initializer {name!r} has been added already")
+        self._initializers[name] = array = value.numpy()
+        array.flags.writeable = False
+
+    def add_external_initializers(self, names: Sequence[str], values: Sequence[OrtValue]) -> None:
+        """As `add_initializer`, but the model must have each, and its file need not exist."""
+        if len(names) != len(values):
+            raise InvalidArgument(f"{len(names)} names were given for {len(values)} initializers")
+        for name, value in zip(names, values, strict=True):
+            self.add_initializer(name, value)
+        self._required_initializers.update(names)
+
+    def add_external_initializers_from_files_in_memory(
+        self, names: Sequence[str], buffers: Sequence[Any], lengths: Sequence[int]
+    ) -> None:
+        """The contents of the files that the model's external data refers to."""
+        if not len(names) == len(buffers) == len(lengths):
+            raise InvalidArgument("each file needs one name, one buffer and one length")
+        for name, buffer, length in zip(names, buffers, lengths, strict=True):
+            if os.path.isabs(name) or os.path.normpath(name).split(os.sep)[0] in (".", ".."):
+                raise InvalidArgument(f"{name!r} is not the name of a file in a model's folder")
+            self._files[name] = bytes(memoryview(buffer).cast("B")[:length])
+
+    def add_provider(self, name: str, options: Mapping[str, Any]) -> None:
+        """For sessions that are given no list of providers."""
+        self._providers.append((name, dict(options)))
+
+    def has_providers(self) -> bool:
+        return bool(self._providers)
+
+    def set_load_cancellation_flag(self, cancel: bool) -> None:
+        """While this is set, a session that is being made stops before its next stage."""
+        self._cancel_loading = bool(cancel)
+
+    def register_custom_ops_library(self, path: str) -> NoReturn:
+        raise Unsupported(
+            f"{path} is built against onnxruntime's C API, which ort-core does not have. Write "
+            "the operators as a provider's kernels: see `ort new`."
+        )
+
+    def _choose_devices(self, *arguments: object) -> NoReturn:
+        raise Unsupported("ort-core chooses providers by name: pass `providers` to the session.")
+
+    add_provider_for_devices = _choose_devices
+    set_provider_selection_policy = set_provider_selection_policy_delegate = _choose_devices
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class RunOptions(_Options):
+    only_execute_path_to_fetches: bool = False
+    """Has no meaning here: the whole model runs."""
+    _stop: StopFlag = field(default_factory=StopFlag, init=False, repr=False)
+
+    add_run_config_entry = _Options._add_entry
+    get_run_config_entry = _Options._get_entry
 
     @property
     def terminate(self) -> bool:
@@ -61,3 +188,6 @@ class RunOptions:
     @terminate.setter
     def terminate(self, stop: bool) -> None:
         self._stop.set(stop)
+
+    def add_active_adapter(self, adapter: object) -> NoReturn:
+        raise Unsupported("ort-core has no LoRA adapters. Feed their weights as inputs instead.")

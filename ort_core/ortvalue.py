@@ -82,7 +82,11 @@ class OrtValue:
         """`element_type` is a NumPy type or an ONNX number. The elements are not set."""
         if memory_info is not None:
             device_type, device_id = memory_info._kind(), memory_info.device_id
-        dtype, owner = memory.element_type(element_type), devices.find(device_type, device_id)
+        return cls._empty(shape, element_type, devices.find(device_type, device_id))
+
+    @classmethod
+    def _empty(cls, shape: Sequence[int], element_type: Any, owner: Instance | None) -> OrtValue:
+        dtype = memory.element_type(element_type)
         return cls._of(memory.allocate(dtype, memory.checked_shape(shape, dtype), owner), owner)
 
     @classmethod

@@ -2,27 +2,34 @@
 
 from __future__ import annotations
 
+import copy
+import functools
+import os
 import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-import numpy as np
-
-from ort_bridge.errors import Fail, InvalidArgument
-from ort_bridge.host.program import SKIP, TO_HOST
-from ort_bridge.values import from_abi
+from ort_bridge.host.runtime import Runtime
+from ort_core import devices, metadata
+from ort_core.background import Background, Callback
 from ort_core.binding import IOBinding
-from ort_core.building import build, make_runtime
+from ort_core.building import Built, build, make_runtime
+from ort_core.descriptors import OrtMemoryInfo
+from ort_core.errors import Fail, InvalidType, Unsupported
 from ort_core.explanation import Explanation
-from ort_core.feeds import Feeds
-from ort_core.metadata import ModelMetadata, NodeArg
+from ort_core.metadata import ModelMetadata, NodeArg, OrtEpAssignedSubgraph
 from ort_core.options import RunOptions, SessionOptions
 from ort_core.ortvalue import OrtValue
 from ort_core.profiling import Profiler
-from ort_core.providers.selection import Options, Request, parse_requests
+from ort_core.providers.selection import Options, Request
+from ort_core.recipe import Recipe
+from ort_core.running import Runner
 
 if TYPE_CHECKING:
     from ort_core.loading.model import Source
+
+_PICKLE_FORMAT = 1
+_NOT_PICKLED = ("_runner", "_recipe", "_background", "_profiler", "_model_bytes", "_sess_options")
 
 
 class _Closed:
@@ -36,7 +43,10 @@ class InferenceSession:
     """A model, ready to run. Any number of threads may run it at once.
 
     `providers` is an order of preference; the CPU provider takes the nodes that they decline.
+    The keyword-only arguments are onnxruntime's, and have no meaning here.
     """
+
+    _lenient = False
 
     def __init__(
         self,
@@ -44,26 +54,48 @@ class InferenceSession:
         sess_options: SessionOptions | None = None,
         providers: Sequence[Request] | None = None,
         provider_options: Sequence[Options] | None = None,
+        *,
+        disabled_optimizers: object = None,
+        enable_fallback: object = None,
+        read_config_from_model: object = None,
     ) -> None:
         options = SessionOptions() if sess_options is None else sess_options
         if not isinstance(options, SessionOptions):
-            raise InvalidArgument(
+            raise InvalidType(
                 f"sess_options is {type(options).__name__}; expected SessionOptions. "
                 "Pass providers by keyword."
             )
+        recipe = Recipe.of(path_or_bytes, options, self._lenient)
+        # Libraries built on onnxruntime read these, and `_providers` and `_provider_options`.
         self._sess_options = options
-        self._runtime = make_runtime(options)
+        is_path = isinstance(path_or_bytes, str | os.PathLike)
+        self._model_path = os.fsdecode(path_or_bytes) if is_path else None  # type: ignore[arg-type]
+        self._model_bytes = recipe.source if isinstance(recipe.source, bytes) else None
+        self._open(recipe.with_providers(providers, provider_options))
+
+    def _open(self, recipe: Recipe) -> None:
+        """If this fails, the session stays as it was."""
+        options, watched = recipe.options, self._sess_options
+        runtime = make_runtime(options)
         profiling = options.enable_profiling
-        self._profiler = Profiler(options.profile_file_prefix, self._runtime) if profiling else None
+        profiler = Profiler(options.profile_file_prefix, runtime) if profiling else None
         start = time.monotonic_ns()
-        requests = parse_requests(providers, provider_options)
-        self._built = build(path_or_bytes, options, requests, self._runtime)
-        model = self._built.model
-        self._feeds = Feeds(model.inputs, model.defaults)
-        self._output_indices = {port.name: index for index, port in enumerate(model.outputs)}
-        self._all_outputs = TO_HOST * len(model.outputs)
-        if self._profiler:
-            self._profiler.span("session_initialization", start)
+        built = build(recipe, runtime, lambda: watched._cancel_loading)
+        if profiler:
+            profiler.span("session_initialization", start)
+        self._recipe, self._profiler = recipe, profiler
+        self._profiling_start_time_ns = profiler.start_time_ns if profiler else 0
+        self._runner = Runner(built, runtime, profiler)
+        self._background = Background(runtime.thread_count)
+        self._providers, self._provider_options = self.get_providers(), self.get_provider_options()
+
+    @property
+    def _built(self) -> Built:
+        return self._runner.built
+
+    @property
+    def _runtime(self) -> Runtime:
+        return self._runner.runtime
 
     def run(
         self,
@@ -72,14 +104,24 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[Any]:
         """The named outputs, or all of them. They are the caller's to keep and to change."""
-        inputs = self._feeds.order(input_feed)
-        if output_names:
-            indices, wants = self._select(output_names)
-            results = self._execute(inputs, wants, run_options)
-            results = [results[index] for index in indices]
-        else:
-            results = self._execute(inputs, self._all_outputs, run_options)
-        return [item if type(item) is np.ndarray else from_abi(item, True) for item in results]
+        return self._runner.run(output_names, input_feed, run_options)
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callback,
+        user_data: object = None,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Run on another thread, and there call `callback(outputs, user_data, error)`.
+
+        `error` is "" after a success. Leave the input arrays unchanged until then.
+        """
+        if not callable(callback) or not isinstance(input_feed, Mapping):
+            raise InvalidType("run_async takes the outputs' names, a dict of inputs and a function")
+        run = functools.partial(self._runner.run, output_names, dict(input_feed), run_options)
+        self._background.submit(run, callback, user_data)
 
     def run_with_ort_values(
         self,
@@ -88,7 +130,7 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
         """As `run`. The inputs may lie on any device; the outputs are on the host."""
-        outputs = InferenceSession.run(self, output_names, input_dict_ort_values, run_options)
+        outputs = self._runner.run(output_names, input_dict_ort_values, run_options)
         return [OrtValue._of(item) for item in outputs]
 
     def io_binding(self) -> IOBinding:
@@ -98,42 +140,35 @@ class InferenceSession:
         self, iobinding: IOBinding, run_options: RunOptions | None = None
     ) -> None:
         """Fill the bound outputs. They are complete, on any device, when this returns."""
-        inputs, names = iobinding._inputs, list(iobinding._targets)
-        indices, wants = self._select(names)
-        wanted = bytearray(wants)
-        for index, want in zip(indices, iobinding._wants(), strict=True):
-            wanted[index] = want[0]
-        results = self._execute(self._feeds.order(inputs), bytes(wanted), run_options)
-        iobinding._deliver([from_abi(results[index], True) for index in indices])
+        if not isinstance(iobinding, IOBinding):
+            raise InvalidType(f"expected an IOBinding, not {type(iobinding).__name__}")
+        iobinding._run(self._runner, run_options)
 
-    def _select(self, names: Sequence[str]) -> tuple[list[int], bytes]:
-        """The indices of the named outputs, and what a run should do with each of the model's."""
-        wants = bytearray(SKIP * len(self._all_outputs))
-        indices = []
-        for name in names:
-            index = self._output_indices.get(name) if isinstance(name, str) else None
-            if index is None or isinstance(names, str):
-                known = list(self._output_indices)
-                raise InvalidArgument(f"the outputs asked for are {names!r}; the model has {known}")
-            wants[index] = TO_HOST[0]
-            indices.append(index)
-        return indices, bytes(wants)
+    def create_ortvalue_from_shape_and_type(
+        self,
+        shape: Sequence[int],
+        element_type: Any,
+        device_type: str,
+        device_id: int = 0,
+        vendor_id: int = -1,
+    ) -> OrtValue:
+        """In the memory of the session's provider for that device."""
+        owner = devices.find(device_type, device_id, self._built.instances)
+        return OrtValue._empty(shape, element_type, owner)
 
-    def _execute(self, inputs: list[Any], wants: bytes, options: RunOptions | None) -> list[Any]:
-        profiler, program = self._profiler, self._built.program
-        start = time.monotonic_ns() if profiler else 0
-        if options is None:
-            results = program.run(inputs, wants)
-        else:
-            results = program.run(inputs, wants, options._stop.address, options.log_severity_level)
-        if profiler:
-            profiler.span("model_run", start)
-        return results
+    def set_providers(
+        self,
+        providers: Sequence[Request] | None = None,
+        provider_options: Sequence[Options] | None = None,
+    ) -> None:
+        """Load the model again, for other providers. Runs in progress end on the old ones."""
+        self._open(self._recipe.with_providers(providers, provider_options))
 
     def close(self) -> None:
         """Free the weights, threads and devices now, or when the runs in progress have ended."""
         closed: Any = _Closed()
-        self._built = self._runtime = self._feeds = closed
+        self._runner = self._recipe = self._background = closed
+        self._model_bytes = None
         self.end_profiling()
 
     def __enter__(self) -> Self:
@@ -141,6 +176,30 @@ class InferenceSession:
 
     def __exit__(self, *raised: object) -> None:
         self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The model and options, with which another process makes a session of its own."""
+        attributes = {key: item for key, item in vars(self).items() if key not in _NOT_PICKLED}
+        return {"format": _PICKLE_FORMAT, "recipe": self._recipe.portable(), "rest": attributes}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state.get("format") != _PICKLE_FORMAT:
+            raise Unsupported("the session was pickled by another release of ort-core. Use one.")
+        recipe: Recipe = state["recipe"]
+        vars(self).update(state["rest"])
+        self._sess_options = copy.copy(recipe.options)
+        self._model_bytes = recipe.source if isinstance(recipe.source, bytes) else None
+        recipe.register_libraries()
+        self._open(recipe)
+
+    def __copy__(self) -> Self:
+        """Shares the compiled model."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.__copy__()  # a compiled model never changes
 
     def get_inputs(self) -> list[NodeArg]:
         model = self._built.model
@@ -153,31 +212,57 @@ class InferenceSession:
     def get_outputs(self) -> list[NodeArg]:
         return [NodeArg.of(*port) for port in self._built.model.outputs]
 
+    def get_modelmeta(self) -> ModelMetadata:
+        return ModelMetadata.of(self._built.model)
+
+    def get_session_options(self) -> SessionOptions:
+        return self._sess_options
+
     def get_providers(self) -> list[str]:
         """The providers in use, in order of preference."""
         return [instance.name for instance in self._built.instances]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {each.name: metadata.options_in_force(each) for each in self._built.instances}
 
     def explain(self) -> Explanation:
         """The partitions, the copies between them, and why each node that fell back did."""
         return Explanation(self.get_providers(), self._built.placement)
 
-    def get_session_options(self) -> SessionOptions:
-        return self._sess_options
+    def get_provider_graph_assignment_info(self) -> list[OrtEpAssignedSubgraph]:
+        return [OrtEpAssignedSubgraph.of(part) for part in self._built.placement.partitions]
 
-    def get_modelmeta(self) -> ModelMetadata:
-        model = self._built.model
-        return ModelMetadata(
-            model.producer_name,
-            model.graph_name,
-            model.graph_description,
-            model.domain,
-            model.description,
-            model.version,
-            dict(model.metadata),
-        )
+    def get_input_memory_infos(self) -> list[OrtMemoryInfo]:
+        """Where each input is first needed."""
+        names = [item.name for item in self.get_inputs()]
+        return [metadata.memory_of(name, self._built.placement) for name in names]
+
+    def get_output_memory_infos(self) -> list[OrtMemoryInfo]:
+        """Where each output is made."""
+        placement = self._built.placement
+        return [metadata.memory_of(name, placement) for name in placement.outputs]
+
+    def get_profiling_start_time_ns(self) -> int:
+        return self._profiling_start_time_ns
 
     def end_profiling(self) -> str:
         """Write the profile and return its file's name; "" if the session is not being profiled."""
         path = self._profiler.write() if self._profiler else ""
-        self._profiler = None
+        self._profiler = self._runner.profiler = None
         return path
+
+    def get_tuning_results(self) -> list[Any]:
+        return []
+
+    def _accept(self, *arguments: object, **keywords: object) -> None:
+        """Has no meaning here, and does nothing."""
+
+    # A run that fails is never repeated on another provider, and providers tune themselves.
+    disable_fallback = enable_fallback = _accept
+    set_ep_dynamic_options = set_tuning_results = release_captured_graph = _accept
+
+    def get_input_epdevices(self) -> NoReturn:
+        raise Unsupported("ort-core has no OrtEpDevice. Use get_input_memory_infos.")
+
+    def run_with_ortvaluevector(self, *arguments: object) -> NoReturn:
+        raise Unsupported("ort-core has no OrtValueVector. Use run_with_iobinding.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -13,7 +14,12 @@ from ort_bridge import Provider
 from ort_bridge.errors import InvalidArgument, OrtError, ProviderUnavailableError
 from ort_bridge.host.instance import Instance
 from ort_core.errors import ProviderWarning
-from ort_core.providers.discovery import find_installed, installed_providers, short_name
+from ort_core.providers.discovery import (
+    default_display_name,
+    find_installed,
+    installed_providers,
+    short_name,
+)
 from ort_core.providers.loading import (
     Loaded,
     check_library,
@@ -55,8 +61,16 @@ def registered_library(name: str) -> Path | None:
     return _libraries.get(short_name(name), (name, None))[1]
 
 
+def callers_level() -> int:
+    """The `stacklevel` at which a warning points at the code that called ort-core."""
+    level, frame = 1, sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("ort_core."):
+        level, frame = level + 1, frame.f_back
+    return level
+
+
 def _warn(error: OrtError) -> None:
-    warnings.warn(f"{error}\nGoing on without it.", ProviderWarning, stacklevel=5)
+    warnings.warn(f"{error}\nGoing on without it.", ProviderWarning, stacklevel=callers_level())
 
 
 def _by_priority(automatic_only: bool) -> list[str]:
@@ -71,6 +85,14 @@ def _by_priority(automatic_only: bool) -> list[str]:
         if short_name(installed.name) != CPU and (manifest.automatic or not automatic_only):
             ranked.append((-manifest.priority, installed.name))
     return [name for _, name in sorted(ranked)]
+
+
+def get_all_providers() -> list[str]:
+    """The providers that are installed or registered, whether or not they can work here."""
+    names = _by_priority(automatic_only=False)
+    installed = [find_installed(name).manifest().display_name for name in names]
+    registered = [default_display_name(name) for name, _ in _libraries.values()]
+    return list(dict.fromkeys([*installed, *registered, "CPUExecutionProvider"]))
 
 
 def get_available_providers() -> list[str]:

@@ -1,0 +1,1 @@
+"""This folder goes on Python's path; see `ort_core.compat`."""

@@ -1,0 +1,27 @@
+"""ort-core, under onnxruntime's name."""
+
+import os as _os
+
+import ort_core as _core
+from ort_core import *  # noqa: F403
+from ort_core.compat import real_package as _real_package
+from ort_core.compat.session import InferenceSession as InferenceSession
+
+from . import capi as capi
+
+__ort_core_version__ = _core.__version__
+__version__ = version = "1.32.0"
+"""The release whose API this follows. Libraries compare it with the oldest that they support."""
+package_name = "onnxruntime"
+cuda_version = ""
+SessionIOBinding = _core.IOBinding
+__getattr__ = _core.__getattr__
+
+
+def get_version_string() -> str:  # type: ignore[no-redef]
+    return __version__
+
+
+# The real package's Python tools, such as `quantization`, work on top of this runtime. Its native
+# library lies in `capi`, which the package of that name here hides.
+__path__ = [_os.path.dirname(__file__), *_real_package()]

@@ -1,0 +1,3 @@
+"""The `onnx.backend` interface."""
+
+from ort_core.backend import *  # noqa: F403

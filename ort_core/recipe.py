@@ -1,0 +1,173 @@
+"""What a session is made from, kept so that it can be made again, here or in another process."""
+
+from __future__ import annotations
+
+import copy
+import os
+import pkgutil
+import random
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ort_bridge import Provider
+from ort_bridge.dtypes import Array
+from ort_bridge.graph import Graph
+from ort_core.environment import defaults
+from ort_core.errors import Fail, InvalidType
+from ort_core.options import SessionOptions
+from ort_core.providers import selection
+
+if TYPE_CHECKING:
+    from ort_core.loading.model import Model, Source
+
+DATA_FOLDER_KEY = "session.model_external_initializers_file_folder_path"
+
+# The key of a tensor's external data, as protobuf encodes it.
+_EXTERNAL_DATA = b"\x0a\x08location\x12"
+_SEED_TYPES: dict[str, type] = dict.fromkeys(
+    ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"), float
+) | {"Bernoulli": float, "Multinomial": float, "Dropout": int}
+
+
+def _stamp(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_size, status.st_mtime_ns
+
+
+class _Watched(dict[str, Array]):
+    """Notes which initializers the loader asks for."""
+
+    def __init__(self, given: Mapping[str, Array]) -> None:
+        super().__init__(given)
+        self.taken: set[str] = set()
+
+    def __getitem__(self, name: str) -> Array:
+        self.taken.add(name)
+        return super().__getitem__(name)
+
+
+class _Global:
+    """Pickles a provider object as a function is pickled: by its module and name."""
+
+    def __init__(self, provider: Provider) -> None:
+        # A module is listed when its import ends, so one that defines it precedes any that uses it.
+        for module in sorted(sys.modules, key=lambda name: name == "__main__"):
+            for name, item in list(getattr(sys.modules.get(module), "__dict__", {}).items()):
+                if item is provider:
+                    self._name = f"{module}:{name}"
+                    return
+        raise Fail(f"the session cannot be pickled: make {provider} a global of some module")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pkgutil.resolve_name, (self._name,)
+
+
+def _sow(graph: Graph, seed: int) -> None:
+    source = random.Random(seed)
+    for node in graph.walk():
+        kind = None if node.domain else _SEED_TYPES.get(node.op_type)
+        if kind and (node.op_type != "Dropout" or node.opset >= 12):
+            node.attributes.setdefault("seed", kind(source.getrandbits(24)))  # exact as a float32
+
+
+@dataclass(frozen=True)
+class Recipe:
+    source: Source
+    """A path is absolute, so that it survives a change of working directory."""
+    options: SessionOptions
+    """A copy, which the caller cannot change."""
+    requests: Sequence[tuple[str | Provider, selection.Options]] = ()
+    lenient: bool = False
+    """Whether providers and options that cannot be had give warnings, as in onnxruntime."""
+    seed: int | None = None
+    stamp: tuple[int, int] | None = None
+    """The size and time of the file, when the session was made."""
+    libraries: Mapping[str, Path] = field(default_factory=dict)
+    """The named providers that another process must register."""
+
+    @staticmethod
+    def of(source: Source, options: SessionOptions, lenient: bool) -> Recipe:
+        stamp = None
+        if isinstance(source, str | os.PathLike):
+            source = str(Path(os.fsdecode(source)).absolute())
+            stamp = _stamp(source)
+        elif isinstance(source, bytearray | memoryview):
+            source = bytes(source)
+        elif not isinstance(source, bytes) and not hasattr(source, "SerializeToString"):
+            raise InvalidType(
+                f"a model is a path, bytes or an onnx.ModelProto, not {type(source).__name__}"
+            )
+        return Recipe(source, copy.copy(options), (), lenient, defaults.seed, stamp)
+
+    def with_providers(self, providers: Any, provider_options: Any) -> Recipe:
+        if self.lenient and isinstance(providers, str):
+            providers = [providers]
+        requests = selection.parse_requests(providers or self.options._providers, provider_options)
+        names = [name for name, _ in requests if isinstance(name, str)]
+        libraries = {name: path for name in names if (path := selection.registered_library(name))}
+        requests = [(provider, dict(options)) for provider, options in requests]
+        return replace(self, requests=requests, libraries=libraries)
+
+    def load(self) -> Model:
+        options = self.options
+        if not options._files:
+            return self._load(self.source, options._config.get(DATA_FOLDER_KEY))
+        source = Path(self.source).read_bytes() if isinstance(self.source, str) else self.source
+        with tempfile.TemporaryDirectory() as folder:
+            for name, contents in options._files.items():
+                Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+                Path(folder, name).write_bytes(contents)
+            return self._load(source, folder)
+
+    def _load(self, source: Source, data_folder: str | None) -> Model:
+        from ort_core.loading import load_model
+
+        options = self.options
+        given = _Watched(options._initializers)
+        model = load_model(
+            source,
+            data_folder=data_folder,
+            initializers=given or None,
+            dimensions=options._dimensions,
+            denotations=options._denotations,
+        )
+        if unknown := sorted(options._required_initializers - given.taken):
+            raise Fail(f"{model.origin} has no initializers {unknown}, which were to be replaced")
+        for index, port in enumerate(model.outputs):
+            if shape := port.type.shape:
+                sizes = [options._dimensions.get(str(dim), dim) for dim in shape]
+                model.outputs[index] = port._replace(type=port.type._replace(shape=tuple(sizes)))
+        if self.seed is not None:
+            _sow(model.graph, self.seed)
+        return model
+
+    def portable(self) -> Recipe:
+        """For pickling: with the model in place of its path, unless it has weights files."""
+        source = self.source
+        if isinstance(source, str):
+            if _stamp(source) != self.stamp or self.stamp is None:
+                raise Fail(
+                    f"the session cannot be pickled: {source} has changed or gone since it was "
+                    "opened. Open it again, or make the session from the file's bytes."
+                )
+            contents = Path(source).read_bytes()
+            source = source if _EXTERNAL_DATA in contents else contents
+        options = copy.copy(self.options)
+        options.optimized_model_filepath = ""  # or every copy would write the same file
+        requests: list[Any] = [
+            (provider if isinstance(provider, str) else _Global(provider), given)
+            for provider, given in self.requests
+        ]
+        return replace(self, source=source, options=options, requests=requests)
+
+    def register_libraries(self) -> None:
+        for name, path in self.libraries.items():
+            if selection.registered_library(name) is None:
+                selection.register_execution_provider_library(name, path)
