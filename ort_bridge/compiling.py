@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 from ort_bridge.backend import Executable
 from ort_bridge.call import Call, LogLevel
 from ort_bridge.errors import Cancelled, OrtError, OutOfMemory
-from ort_bridge.graph import Graph
+from ort_bridge.graph import Graph, Node, Value
 from ort_bridge.hashing import fingerprint
 
 __all__ = ["Artifact", "CompiledExecutable", "fixed_shapes", "load_or_build", "name_by_position"]
@@ -63,7 +63,8 @@ def name_by_position(graph: Graph) -> None:
     """
     graph.name = "partition"
     for node in graph.walk():
-        for item in (node, *node.reads(), *node.writes()):
+        items: list[Node | Value] = [node, *node.reads(), *node.writes()]
+        for item in items:
             name = re.sub(r"[^A-Za-z0-9_]", "_", item.name)[-_NAME_LIMIT:]
             item.name = re.sub(r"^(?=(in|out)put_\d)", "_", name)
     for index, value in enumerate(graph.outputs):
@@ -138,7 +139,8 @@ class CompiledExecutable(Executable, abc.ABC, Generic[Variant, Loaded]):
     ) -> Sequence[Any]:
         while True:
             with self._slots_lock:
-                slot = self._slots[variant] = self._slots.pop(variant, None) or _Slot()
+                slot: _Slot[Loaded] = self._slots.pop(variant, _Slot())
+                self._slots[variant] = slot  # the most recently used come last
             try:
                 with slot.lock:
                     if slot.retired:

@@ -1,0 +1,110 @@
+"""One session's stream and memory on an Ascend device."""
+
+from __future__ import annotations
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from typing import Any
+
+from ort_bridge import Device, Direction
+from ort_bridge.errors import Fail, OutOfMemory
+from ort_provider_cann import acl
+from ort_provider_cann.acl import Acl, ffi
+
+_COPY_KINDS = {
+    Direction.HOST_TO_DEVICE: acl.ACL_MEMCPY_HOST_TO_DEVICE,
+    Direction.DEVICE_TO_HOST: acl.ACL_MEMCPY_DEVICE_TO_HOST,
+    Direction.DEVICE_TO_DEVICE: acl.ACL_MEMCPY_DEVICE_TO_DEVICE,
+}
+_GRAIN = 512  # so that tensors of nearly one size share blocks
+
+
+def pointer(address: int) -> Any:
+    return ffi.cast("void *", address)
+
+
+class AscendDevice(Device):
+    """Freed blocks are reused at once, which is safe because all work goes on the one stream."""
+
+    kind = "cann"
+
+    def __init__(self, library: Acl, device_id: int, limit: int, powers_of_two: bool) -> None:
+        self.acl, self.id = library, device_id
+        self.closers: set[Callable[[], None]] = set()
+        """The `close` of each model that is loaded."""
+        self._limit, self._powers_of_two = limit, powers_of_two
+        self._sizes: dict[int, int] = {}
+        self._idle: defaultdict[int, list[int]] = defaultdict(list)
+        self._growing = threading.RLock()
+        self._closed = False
+        with self.current():
+            self.chip = library.chip()
+            self.stream = int(ffi.cast("uintptr_t", library.get("aclrtCreateStream", "void *")))
+        library.closers.add(self.close)
+
+    def current(self) -> AbstractContextManager[None]:
+        if self._closed:
+            raise Fail("the Ascend device has been shut down, as the process is ending")
+        return self.acl.context(self.id)
+
+    def allocate(self, size: int) -> int:
+        size = -(-size // _GRAIN) * _GRAIN
+        if self._powers_of_two:
+            size = 1 << (size - 1).bit_length()
+        with self._growing:
+            if self._idle[size]:
+                return self._idle[size].pop()
+            try:
+                return self._grow(size)
+            except OutOfMemory:
+                self.release_idle()
+                return self._grow(size)
+
+    def _grow(self, size: int) -> int:
+        if (held := sum(self._sizes.values())) + size > self._limit:
+            raise OutOfMemory(
+                f"{size} more bytes beside the {held} in use would pass npu_mem_limit, which is "
+                f"{self._limit}. Raise it, or use smaller inputs."
+            )
+        with self.current():
+            block = self.acl.get("aclrtMalloc", "void *", size, acl.ACL_MEM_MALLOC_HUGE_FIRST)
+        address = int(ffi.cast("uintptr_t", block))
+        self._sizes[address] = size
+        return address
+
+    def free(self, address: int) -> None:
+        # No lock: the garbage collector may call this at any point of any thread.
+        if size := self._sizes.get(address):
+            self._idle[size].append(address)
+
+    def release_idle(self) -> None:
+        with self._growing, self.current():
+            idle = [each.pop() for each in list(self._idle.values()) for _ in range(len(each))]
+            self.synchronize()
+            for address in idle:
+                del self._sizes[address]
+                self.acl.call("aclrtFree", pointer(address))
+
+    def copy(self, target: int, source: int, size: int, direction: Direction) -> None:
+        arguments = pointer(target), size, pointer(source), size, _COPY_KINDS[direction]
+        with self.current():
+            self.acl.call("aclrtMemcpyAsync", *arguments, pointer(self.stream))
+
+    def synchronize(self) -> None:
+        with self.current():
+            self.acl.call("aclrtSynchronizeStream", pointer(self.stream))
+
+    def close(self) -> None:
+        if self._closed or self.acl.inherited:
+            return
+        with self.current(), ExitStack() as steps:  # last first, and each even if one fails
+            steps.callback(self.acl.closers.discard, self.close)
+            steps.callback(setattr, self, "_closed", True)
+            steps.callback(self.acl.call, "aclrtDestroyStream", pointer(self.stream))
+            for address in self._sizes:
+                steps.callback(self.acl.call, "aclrtFree", pointer(address))
+            for close in self.closers:
+                steps.callback(close)
+            self.synchronize()

@@ -1,0 +1,2 @@
+# These need a device. test_tensorrt.py runs them on the double; name the folder to use real hardware.
+collect_ignore = ["on_device"]
