@@ -30,10 +30,10 @@ class TensorrtBackend(Backend):
         super().__init__(settings, call)
         options = settings.options
         gpu = driver.get_gpu(options["device_id"])
-        self._library = library.load()
+        loaded = library.load()
         self._given = GivenProfiles(options)
-        self._builder = EngineBuilder(self._library, gpu, options)
-        self.cache_scope = f"{self._library.name}, {gpu.name}, SM {gpu.sm}"
+        self._builder = EngineBuilder(loaded, gpu, options)
+        self.cache_scope = f"{loaded.name}, {gpu.name}, SM {gpu.sm}"
         self.cache_directory = options["trt_engine_cache_path"] or None
         self.device = CudaDevice(options)
 
@@ -42,7 +42,7 @@ class TensorrtBackend(Backend):
 
         self._given.bind(graph)
         with self.device.gpu:
-            reasons = declined(call, self._library, graph, offered, self.settings.options)
+            reasons = declined(call, self._builder, graph, offered, self.settings.options)
         return [reasons.get(node, True) for node in offered]
 
     def compile(self, call: Call, graph: Graph) -> Executable:

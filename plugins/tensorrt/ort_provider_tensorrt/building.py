@@ -9,16 +9,21 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ort_bridge import Call, Graph, LogLevel
-from ort_bridge.compiling import Artifact
-from ort_bridge.errors import InvalidArgument, Unsupported
+from ort_bridge import Call, Graph, LogLevel, fingerprint
+from ort_bridge.compiling import Artifact, load_or_build
+from ort_bridge.errors import Fail, InvalidArgument, OutOfMemory, Unsupported
 from ort_provider_cuda.driver import Gpu
 from ort_provider_tensorrt.library import Library
 from ort_provider_tensorrt.network import Network
-from ort_provider_tensorrt.profiles import Profile
+from ort_provider_tensorrt.profiles import Profile, exactly
 
 _TIMINGS_KEY = b"timing cache"
+_TRIAL_KEY = b"trial build"
 _EXCLUDE = "Leave the operator at fault to another provider with trt_op_types_to_exclude."
+
+
+class BuildError(Fail):
+    """TensorRT cannot build an engine for this graph and profile."""
 
 
 class EngineBuilder:
@@ -53,14 +58,38 @@ class EngineBuilder:
             try:
                 _add_profile(network, config, profile)
             except (RuntimeError, ValueError) as error:
-                raise messages.error(f"{failure} ({error})") from None
+                raise messages.error(f"{failure} ({error})", kind=BuildError) from None
             timings = self._attach_timings(call, config)
             engine = network.builder.build_serialized_network(network.definition, config)
             if engine is None:
-                raise messages.error(failure, f"Check that the shapes suit the model. {_EXCLUDE}")
+                remedy = f"Check that the shapes suit the model. {_EXCLUDE}"
+                raise messages.error(failure, remedy, BuildError)
             if timings is not None:
                 self._save_timings(call, memoryview(timings.serialize()))
             return memoryview(engine)
+
+    def objection(self, call: Call, graph: Graph) -> str:
+        """Why no engine can be built for this small graph; "" if one can, or if it is unclear."""
+
+        def attempt() -> bytes:
+            with self._gpu, self.library.listening() as messages:
+                network = Network(self.library, graph)
+                if network.refusals or any(each.is_shape_tensor for each in network.inputs()):
+                    return b""
+                config = self._configure(network.builder)
+                config.builder_optimization_level = 0
+                sizes = [tuple(map(abs, each.shape)) for each in network.inputs()]  # -1 becomes 1
+                _add_profile(network, config, exactly(sizes))
+                if network.builder.build_serialized_network(network.definition, config) is not None:
+                    return b""
+                if isinstance(error := messages.error("a trial build failed"), OutOfMemory):
+                    raise error
+                return messages.reasons()[0].encode()
+
+        if not self._options["trt_engine_cache_enable"]:
+            return attempt().decode()
+        key = _TRIAL_KEY + fingerprint(graph)
+        return load_or_build(call, key, attempt, lambda reason: bytes(reason).decode())
 
     def _configure(self, builder: Any) -> Any:
         trt, options = self.library.trt, self._options

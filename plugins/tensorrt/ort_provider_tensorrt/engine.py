@@ -78,7 +78,9 @@ class Engine:
             names = map(engine.get_tensor_name, range(engine.num_io_tensors))
             found = {name: TYPES.get(engine.get_tensor_dtype(name).name) for name in names}
             self._on_host = {
-                name for name in found if engine.get_tensor_location(name) == trt.TensorLocation.HOST
+                name
+                for name in found
+                if engine.get_tensor_location(name) == trt.TensorLocation.HOST
             }
             wanted = {value.name: value.dtype for value in [*graph.inputs, *graph.outputs]}
             if found != wanted or self._on_host & {value.name for value in graph.outputs}:
@@ -130,7 +132,9 @@ class Engine:
             if item.address % _ALIGNMENT or not item.nbytes:  # perhaps a view into another tensor
                 source, item = item, _block(call, item.nbytes)
                 if size := source.nbytes:
-                    self._device.copy(item.address, source.address, size, Direction.DEVICE_TO_DEVICE)
+                    self._device.copy(
+                        item.address, source.address, size, Direction.DEVICE_TO_DEVICE
+                    )
             address = item.address
         context = self._context
         if not (context.set_input_shape(name, shape) and context.set_tensor_address(name, address)):

@@ -16,20 +16,26 @@ from ort_bridge.errors import Fail, OrtError, OutOfMemory, ProviderUnavailableEr
 
 # The last is TensorRT-RTX without the package that only gives it a shorter name.
 _MODULES = ("tensorrt", "tensorrt_rtx", "tensorrt_rtx_bindings")
-INSTALL = (
-    "Install ort-provider-tensorrt with the extra [tensorrt], or with [rtx] for an RTX GPU."
-)
+INSTALL = "Install ort-provider-tensorrt with the extra [tensorrt], or with [rtx] for an RTX GPU."
 _ERROR, _WARNING, _INFO = 1, 2, 3  # ILogger.Severity
 _NO_MEMORY = re.compile(r"OutOfMemory|out of memory")
 _ERRORS_SHOWN = 5
 
 
+def without_source(message: str) -> str:
+    """Its errors end with a place in its own source, which is of no use to the reader."""
+    return re.sub(r"\s*In \w+ at /[^\s)]+", "", message)
+
+
 class Messages(list[tuple[int, str]]):
     """What TensorRT logged. It reports a failure as None or False, and the reason only here."""
 
+    def reasons(self) -> list[str]:
+        errors = [without_source(text) for severity, text in self if severity <= _ERROR]
+        return errors[:_ERRORS_SHOWN] or ["TensorRT logged no reason"]
+
     def error(self, what: str, remedy: str = "", kind: type[OrtError] = Fail) -> OrtError:
-        reasons = [text for severity, text in self if severity <= _ERROR][:_ERRORS_SHOWN]
-        text = "\n  ".join([f"{what}:", *(reasons or ["TensorRT logged no reason"])])
+        text = "\n  ".join([f"{what}:", *self.reasons()])
         if _NO_MEMORY.search(text):
             return OutOfMemory(f"{text}\nUse smaller inputs, or lower trt_max_workspace_size.")
         return kind(f"{text}\n{remedy}".rstrip())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 import ml_dtypes
@@ -12,7 +11,7 @@ import onnx
 from ort_bridge import Graph, Node, dtypes
 from ort_bridge.dtypes import Array, DType
 from ort_bridge.onnx_export import Exporter, write_tensor
-from ort_provider_tensorrt.library import Library
+from ort_provider_tensorrt.library import Library, without_source
 
 # By the names of TensorRT's DataType. It narrows float64 and the other integers without a word.
 TYPES: dict[str, DType] = {
@@ -31,7 +30,6 @@ WEIGHT_TYPES = frozenset(map(np.dtype, (ml_dtypes.int4, ml_dtypes.float4_e2m1fn)
 
 _LENT_FROM = 1024
 """Weights of this many bytes are lent to the parser: no copy, and no limit of 2 GiB."""
-_SOURCE_PLACE = re.compile(r"\s*In \w+ at /\S+")
 
 
 class Network:
@@ -49,7 +47,9 @@ class Network:
         """The parser's reasons, under `None` where it names no node."""
         if (
             parser.load_model_proto(model.SerializeToString())
-            and all(parser.load_initializer(k, a.ctypes.data, a.nbytes) for k, a in self._lent.items())
+            and all(
+                parser.load_initializer(k, a.ctypes.data, a.nbytes) for k, a in self._lent.items()
+            )
             and parser.parse_model_proto()
         ):
             self._check_types(graph)
@@ -93,4 +93,4 @@ def _reason(error: Any) -> str:
     if text == "false":  # the whole of the assertion that turns away an operator
         return f"{error.node_operator()} is not supported"
     lines = [line for line in text.splitlines() if not line.startswith("Invalid Node")]
-    return _SOURCE_PLACE.sub("", lines[0] if lines else text)
+    return without_source(lines[0] if lines else text)

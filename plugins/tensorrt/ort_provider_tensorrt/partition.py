@@ -14,11 +14,12 @@ from ort_bridge.errors import Cancelled, OrtError
 from ort_bridge.onnx_export import to_model_proto
 from ort_provider_cuda.device import CudaDevice
 from ort_provider_tensorrt import half_precision, profiles
-from ort_provider_tensorrt.building import EngineBuilder
+from ort_provider_tensorrt.building import BuildError, EngineBuilder
 from ort_provider_tensorrt.engine import Engine
 from ort_provider_tensorrt.profiles import GivenProfiles, Profile, Sizes
 
 _MOST_ENGINES = 4
+_MOST_REFUSED = 32
 _RECORD = b"profiles, format 1"
 
 
@@ -38,6 +39,8 @@ class Partition(CompiledExecutable[Profile, Engine]):
             half_precision.narrow(graph)
         super().__init__(graph)
         self._device, self._builder, self._widening = device, builder, threading.Lock()
+        # A failed build is slow, leaks a little, and would fail again.
+        self._refused: dict[tuple[Sizes, ...], str] = {}
         self.use_cache = options["trt_engine_cache_enable"]
         self.host_inputs = shape_inputs = builder.shape_inputs(graph)
         first = given.profile(graph.inputs, shape_inputs)
@@ -83,6 +86,8 @@ class Partition(CompiledExecutable[Profile, Engine]):
         return super().run(call, inputs)
 
     def _widen(self, call: Call, seen: Sequence[Sizes]) -> None:
+        if (key := tuple(seen)) in self._refused:
+            raise BuildError(self._refused[key])
         candidates = profiles.widenings(next(iter(self._profiles), None), seen)
         self.capacity = len(self._profiles) + 1
         for profile in candidates:
@@ -90,6 +95,10 @@ class Partition(CompiledExecutable[Profile, Engine]):
                 self.prepare(call, profile)
                 break
             except OrtError as error:
+                if isinstance(error, BuildError) and profile is candidates[-1]:
+                    self._refused = dict(
+                        [*self._refused.items(), (key, str(error))][-_MOST_REFUSED:]
+                    )
                 if isinstance(error, Cancelled) or profile is candidates[-1]:
                     raise
         others = [each for each in self._profiles if not profiles.includes(profile, each)]

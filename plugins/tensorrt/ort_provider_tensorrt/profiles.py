@@ -42,7 +42,9 @@ def widenings(profile: Profile | None, seen: Sequence[Sizes]) -> list[Profile]:
         return [exactly(seen)]
     least, greatest = ([each[end] for each in profile] for end in (0, 2))
     candidates = [
-        tuple(zip(_beyond(least, seen, -1, room), seen, _beyond(greatest, seen, 1, room), strict=True))
+        tuple(
+            zip(_beyond(least, seen, -1, room), seen, _beyond(greatest, seen, 1, room), strict=True)
+        )
         for room in (True, False)
     ]
     return list(dict.fromkeys([*candidates, exactly(seen)]))

@@ -1,4 +1,8 @@
-"""Which nodes TensorRT takes. Its parser decides, but for what it would accept and get wrong."""
+"""Which nodes TensorRT takes.
+
+Its parser decides, but for what it would accept and get wrong. It also accepts nodes that the
+builder has no kernel for, so any node off the beaten track is built once on its own.
+"""
 
 from __future__ import annotations
 
@@ -8,16 +12,40 @@ from typing import Any
 
 from ort_bridge import Call, Graph, Node, Value, dtypes
 from ort_bridge.errors import Unsupported
+from ort_provider_tensorrt.building import EngineBuilder
 from ort_provider_tensorrt.library import Library
 from ort_provider_tensorrt.network import TYPES, WEIGHT_TYPES, Network
 
+_ROUTINE = frozenset(
+    """
+    Abs Add And AveragePool BatchNormalization Cast Clip Concat ConstantOfShape Conv Div Equal Erf
+    Exp Expand Flatten Gather Gelu Gemm GlobalAveragePool Greater HardSigmoid HardSwish Identity
+    LayerNormalization LeakyRelu Less MatMul Max MaxPool Min Mul Neg Not Or Pow Range ReduceMean
+    ReduceSum Relu Reshape Shape Sigmoid Slice Softmax Split Sqrt Squeeze Sub Tanh Transpose
+    Unsqueeze Where
+    """.split()  # noqa: SIM905
+)
+_ROUTINE_TYPES = frozenset(TYPES[name] for name in ("FLOAT", "HALF", "INT32", "INT64", "BOOL"))
+_MAX_RANK = 8
+_FIRST_RANKS = {"Attention": (3, 4), "ConstantOfShape": (1,)}
+
 
 def declined(
-    call: Call, library: Library, graph: Graph, offered: Sequence[Node], options: Mapping[str, Any]
+    call: Call,
+    builder: EngineBuilder,
+    graph: Graph,
+    offered: Sequence[Node],
+    options: Mapping[str, Any],
 ) -> dict[Node, str]:
     """The offered nodes that are left to other providers, each with the reason."""
     excluded = options["trt_op_types_to_exclude"].replace(",", " ").split()
     reasons = {node: reason for node in offered if (reason := _screen(node, excluded))}
+    library = builder.library
+    for node in offered:
+        if node not in reasons and not _is_routine(node):
+            call.check_cancelled()
+            if objection := builder.objection(call, Graph.around([node], node.writes())):
+                reasons[node] = f"TensorRT's builder: {objection}"
     accepted: set[tuple[Node, ...]] = set()
     # The parser stops at the first node that it cannot import, and each node that is taken out
     # gives the groups around it new inputs, so they are asked about again.
@@ -40,6 +68,29 @@ def declined(
         rounds -= 1
 
 
+def _is_routine(node: Node) -> bool:
+    values = node.reads() + node.writes()
+    if node.op_type in ("QuantizeLinear", "DequantizeLinear"):
+        # The usual kind comes by the hundred, and is fused with its neighbours.
+        is_static = all(value.constant is not None for value in node.reads()[1:])
+        usual_types = all(value.dtype in (TYPES["FLOAT"], TYPES["INT8"]) for value in values)
+        return is_static and usual_types and not node.attributes.get("block_size")
+    return node.op_type in _ROUTINE and all(
+        value.dtype in _ROUTINE_TYPES and 0 not in (value.shape or ()) for value in values
+    )
+
+
+def _may_stop_early(loop: Node) -> bool:
+    """Whether a Loop's scan outputs may be shorter than its trip count."""
+    (body,) = loop.bodies()
+    if len(loop.outputs) <= len(loop.inputs) - 2:
+        return False
+    first, later = loop.input(1), body.outputs[0]
+    conditions = [] if first is None else [first] if later is body.inputs[1] else [first, later]
+    always = all(each.constant is not None and each.constant.all() for each in conditions)
+    return loop.input(0) is None or not always
+
+
 def _screen(outer: Node, excluded: Collection[str]) -> str | None:
     for node in (outer, *(inner for body in outer.bodies() for inner in body.walk())):
         if node.op_type in excluded:
@@ -47,14 +98,23 @@ def _screen(outer: Node, excluded: Collection[str]) -> str | None:
         if node.domain not in ("", "trt.plugins"):
             # The parser ignores domains, and would mistake it for the standard one of that name.
             return f"TensorRT does not know the domain {node.domain}"
+        if node.op_type == "Loop" and _may_stop_early(node):
+            return "TensorRT gives scan outputs the wrong length when a loop stops on its condition"
         for value in node.reads() + node.writes():
             is_weight = value.constant is not None and value.dtype in WEIGHT_TYPES
             if value.dtype is None or not (is_weight or value.dtype in TYPES.values()):
                 narrowed = value.dtype in dtypes.FLOATS | dtypes.INTEGERS
                 fate = "would narrow" if narrowed else "cannot hold"
                 return f"{value.name!r} is {value.type}, which TensorRT {fate}"
+            if (value.rank or 0) > _MAX_RANK:
+                return f"{value.name!r} has more than {_MAX_RANK} dimensions"
+            if value.constant is None and 0 in (value.shape or ()):
+                return f"{value.name!r} is always empty"
+        # The parser does not check these, and crashes.
+        if (ranks := _FIRST_RANKS.get(node.op_type)) and node.reads()[0].rank not in ranks:
+            return f"its first input is of rank {node.reads()[0].rank}"
     # Wherever the host ends a partition, the next must know the ranks of its inputs.
-    if unranked := [value.name for value in outer.reads() if value.rank is None]:
+    if unranked := [value.name for value in outer.reads() + outer.writes() if value.rank is None]:
         return f"TensorRT needs the rank of {unranked[0]!r}, which is not known"
     return None
 

@@ -1,2 +1,2 @@
-# These need a device. test_tensorrt.py runs them on the double; name the folder to use real hardware.
+# These need a device. test_tensorrt.py runs them on the double; name the folder to use a real GPU.
 collect_ignore = ["on_device"]

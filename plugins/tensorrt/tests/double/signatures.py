@@ -28,7 +28,7 @@ def _accepts(module, signature, arguments):
 
 
 def like(module, name):
-    """Decorates a class: each public member must be one of the real class's, called as it may be."""
+    """Each public member of the decorated class must be the real one's, and called as it may be."""
     real = getattr(module, name)
 
     def checked(method):
@@ -45,7 +45,9 @@ def like(module, name):
     def decorate(double):
         for attribute, member in list(vars(double).items()):
             if not attribute.startswith("_"):
-                assert isinstance(getattr(real, attribute), property) == isinstance(member, property)
+                assert isinstance(getattr(real, attribute), property) == isinstance(
+                    member, property
+                )
                 if inspect.isfunction(member):
                     setattr(double, attribute, checked(member))
         return double

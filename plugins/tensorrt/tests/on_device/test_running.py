@@ -134,14 +134,34 @@ def test_a_bad_profile_is_explained(shapes, complaint):
         open_session(scaled_relu("n"), ("tensorrt", profile(*shapes)))
 
 
-def test_a_failed_build_gives_the_loggers_reason():
-    session = open_session("g (float[a] p, float[b] q) => (float[?] y) { y = Add(p, q) }", "tensorrt")
-    with pytest.raises(Fail, match=r"(?s)could not build.*Error Code"):
-        session.run(None, {"p": X[0], "q": X[0, :2]})
+def test_a_failed_build_gives_the_loggers_reason_and_is_not_repeated(builds):  # noqa: F811
+    session = open_session(
+        "g (float[a] p, float[b] q) => (float[?] y) { y = Add(p, q) }", "tensorrt"
+    )
+    for _ in range(2):
+        with pytest.raises(Fail, match=r"(?s)could not build.*Error Code"):
+            session.run(None, {"p": X[0], "q": X[0, :2]})
+    assert builds() == 1
 
 
-def test_an_outputs_shape_may_depend_on_the_data():
-    session = open_session(SUPPRESSION, "tensorrt")
+@double_only
+def test_a_node_that_parses_but_cannot_be_built_is_declined_with_the_builders_reason():
+    where = placement(open_session(SUPPRESSION, "tensorrt", fallback=True))["NonMaxSuppression"]
+    assert where[0] == CPU and "has no runners that implement it" in where[1]
+
+
+def test_a_loop_that_may_stop_early_is_declined():
+    model = """g (float[2] x, bool go) => (float[?, 2] y) <int64 n = {3}> { y = Loop(n, go) <
+        body = b (int64 i, bool c) => (bool d, float[2] o) { d = Not(c) o = Neg(x) }> }"""
+    session = open_session(model, "tensorrt", fallback=True)
+    assert "stops on its condition" in placement(session)["Loop"][1]
+    assert session.run(None, {"x": X[0, :2], "go": np.array(True)})[0].tolist() == [[3, 2]]
+
+
+def test_an_outputs_shape_may_depend_on_the_data(monkeypatch):
+    if double.is_active():
+        monkeypatch.setattr("tensorrt_rtx.builds_anything", True)
+    session = open_session(SUPPRESSION, "tensorrt", fallback=not double.is_active())
     for scores, kept in (([0.9, 0.1, 0.8], [0, 2]), ([0, 0, 0], []), ([0.6, 0.7, 0.8], [2, 1, 0])):
         (y,) = session.run(None, {"boxes": BOXES, "scores": np.float32([[scores]])})
         assert y.shape == (len(kept), 3) and y[:, 2].tolist() == kept
@@ -173,7 +193,9 @@ def test_the_engine_cache_can_be_moved_or_turned_off(tmp_path, builds):  # noqa:
         run_scaled_relu("tensorrt", options)
     assert builds() == 1 and ArtifactCache(folder=tmp_path / "engines").statistics().entries
     for _ in range(2):
-        run_scaled_relu("tensorrt", {"trt_engine_cache_enable": False, "trt_timing_cache_enable": 0})
+        run_scaled_relu(
+            "tensorrt", {"trt_engine_cache_enable": False, "trt_timing_cache_enable": 0}
+        )
     assert builds() == 2 and not ArtifactCache().statistics().entries
 
 

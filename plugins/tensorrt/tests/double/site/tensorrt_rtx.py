@@ -28,6 +28,8 @@ plans = []
 """For each engine built: the size of the real one, and its profile."""
 faults = set()
 """The names of methods that are to fail."""
+builds_anything = False
+"""TensorRT-RTX builds no engine with a data-dependent shape. This stands in for TensorRT there."""
 
 _MARK = b"the double's"
 _DATA_DEPENDENT = {"Compress", "NonMaxSuppression", "NonZero", "Unique"}
@@ -65,6 +67,8 @@ class Builder(_Subclass, real.Builder):
 
     def build_serialized_network(self, network, config):
         plan = super().build_serialized_network(network, config)
+        if plan is None and builds_anything:
+            plan = memoryview(b"")
         if plan is None:
             return None
         parser = _parsers[id(network)]
@@ -115,7 +119,12 @@ class Runtime:
 @like(real, "ICudaEngine")
 class _Engine:
     def __init__(self, fail, data, ranges, shape_inputs, types):
-        self._fail, self._ranges, self._shape_inputs, self._types = fail, ranges, shape_inputs, types
+        self._fail, self._ranges, self._shape_inputs, self._types = (
+            fail,
+            ranges,
+            shape_inputs,
+            types,
+        )
         graph = (model := onnx.load_from_string(data)).graph
         self._run = run_onnx(model)
         self._outputs = [info.name for info in graph.output]
@@ -140,7 +149,9 @@ class _Engine:
         return real.DataType.__members__[self._types[name]]
 
     def get_tensor_location(self, name):
-        return real.TensorLocation.HOST if name in self._shape_inputs else real.TensorLocation.DEVICE
+        return (
+            real.TensorLocation.HOST if name in self._shape_inputs else real.TensorLocation.DEVICE
+        )
 
     def create_execution_context(self, strategy):
         _require_context()
@@ -191,7 +202,9 @@ class _Context:
         }
         assert all(self._within(name, array.ravel()) for name, array in self._given.items())
         for filling in (1, 0):  # one may be a bad index, and zero a bad divisor
-            feeds = {n: np.full(self._shapes[n], filling, engine._dtypes[n]) for n in engine._ranges}
+            feeds = {
+                n: np.full(self._shapes[n], filling, engine._dtypes[n]) for n in engine._ranges
+            }
             try:
                 results = engine._run(feeds | self._given)
             except Exception as error:
