@@ -16,7 +16,7 @@ from ort_bridge.errors import AbiMismatchError
 def main(check: bool, freeze: bool) -> None:
     try:
         files = derived_files(Path(), freeze)
-    except (AbiMismatchError, FileNotFoundError) as error:
+    except (AbiMismatchError, FileNotFoundError, ValueError) as error:
         raise click.ClickException(str(error)) from error
     stale = [path for path, text in files.items() if not path.exists() or path.read_text() != text]
     if check and stale:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import hashlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,19 +15,27 @@ import cffi
 
 HEADER_PATH = Path(__file__).parent.parent / "include" / "ortb.h"
 
-_COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)
+_COMMENT = re.compile(r"/\*.*?\*/|//[^\n]*", re.DOTALL)
 _SINCE = re.compile(r"ORTB_SINCE\((\d+)\)")
 _STRUCT = re.compile(r"(ORTB_APPEND_ONLY\s+)?(?:typedef\s+)?struct\s+(\w+)\s*\{(.*?)\}", re.DOTALL)
 _FUNCTION_NAME = re.compile(r"\(\*\s*(\w+)\)")
+# Directives, unions, bit fields, and types whose width is the platform's choice.
+_UNHASHED = re.compile(r"[#:]|\b(?:union|short|int|long|unsigned|size_t|u?intptr_t|bool)\b")
 
 
 @dataclass(frozen=True)
 class Item:
-    """One fact of the ABI, with the minor that added it and the C assertion that pins it."""
+    """One fact of the ABI, with the minor that added it and the C assertions that pin it."""
 
     minor: int
     text: str
     assertion: str | None = None
+
+
+def _require(condition: object, problem: str) -> None:
+    """Whatever this reader passed over could later change under the same hash."""
+    if not condition:
+        raise ValueError(f"ortb.h: {problem}")
 
 
 def declarations(header: str) -> str:
@@ -44,7 +52,8 @@ def _describe(ctype: Any) -> str:
     """A type with every typedef expanded and no parameter names."""
     match ctype.kind:
         case "function":
-            return f"({', '.join(map(_describe, ctype.args))}) -> {_describe(ctype.result)}"
+            parameters = [*map(_describe, ctype.args), *["..."] * ctype.ellipsis]
+            return f"({', '.join(parameters)}) -> {_describe(ctype.result)}"
         case "pointer":
             return f"{_describe(ctype.item)}*"
         case "array":
@@ -65,13 +74,14 @@ def _declared_name(declaration: str) -> str:
 def _struct_items(ffi: Any, match: re.Match[str], minor: int) -> list[Item]:
     append_only, name, body = match.groups()
     fields = dict(ffi.typeof(name).fields)
+    members = body.split(";")[:-1]
+    plain = [*map(_declared_name, members)] == [*fields]
+    _require(plain, f"give each field of {name} a declaration of its own, and make none an array")
+    minors = [minor, *(_minor(declaration, minor) for declaration in members)]
+    _require(minors == sorted(minors), f"new fields go at the end of {name}")
+    _require(append_only or minors[-1] == minor, f"{name} is not ORTB_APPEND_ONLY")
     items = []
-    if not append_only:
-        size = ffi.sizeof(name)
-        items.append(Item(minor, f"{name} size {size}", f"ORTB_ASSERT(sizeof({name}) == {size});"))
-    for declaration in body.split(";")[:-1]:
-        member = _declared_name(declaration)
-        field = fields[member]
+    for declaration, (member, field) in zip(members, fields.items(), strict=True):
         spelled = " ".join(_SINCE.sub("", declaration).split())
         c_type = re.sub(rf"\b{member}\b", "", spelled, count=1).strip()
         items.append(
@@ -81,15 +91,23 @@ def _struct_items(ffi: Any, match: re.Match[str], minor: int) -> list[Item]:
                 f"ORTB_FIELD({name}, {member}, {field.offset}, {c_type});",
             )
         )
-    return items
+    size = ffi.sizeof(name)
+    pin = f"ORTB_ASSERT(sizeof({name}) == {size});"
+    if append_only:
+        # The size is not hashed, since it grows; but a slot appended by hand must not compile.
+        items[-1] = replace(items[-1], assertion=f"{items[-1].assertion}\n{pin}")
+        return items
+    return [Item(minor, f"{name} size {size}", pin), *items]
 
 
 def items(header: str) -> list[Item]:
-    """Every constant, type and field that the header declares."""
+    """Every constant, type and field. Raises ValueError if the header declares anything else."""
+    text = _COMMENT.sub("", declarations(header))
+    unhashed = _UNHASHED.findall(text)
+    _require(not unhashed, f"the declarations may not use {', '.join(unhashed)}")
     ffi: Any = cffi.FFI()
     ffi.cdef(cdef(header))
     constants = ffi.dlopen(None)
-    text = _COMMENT.sub("", declarations(header))
     found = []
     for match in _STRUCT.finditer(text):
         line = text[text.rfind("\n", 0, match.start()) + 1 : match.start()]
@@ -98,6 +116,7 @@ def items(header: str) -> list[Item]:
         if re.search(r"\benum\b", declaration):
             opening, body = declaration.split("{")
             for entry in body.split(","):
+                _require("=" in entry or entry.strip() == "}", f"give {entry.strip()} a value")
                 for name in re.findall(r"(\w+)\s*=", entry):
                     fact = f"{name} == {getattr(constants, name)}"
                     found.append(
@@ -109,6 +128,9 @@ def items(header: str) -> list[Item]:
             c_type = re.sub(rf"\b{name}\b(?!.*\b{name}\b)", "", spelled).strip()
             pin = f"ORTB_TYPEDEF({name}, {c_type});" if "struct" not in c_type else None
             found.append(Item(_minor(declaration), f"{name}: {_describe(ffi.typeof(name))}", pin))
+        else:
+            # Of a struct, at most its typedef's name is left.
+            _require("(" not in declaration, f"{declaration.strip()} belongs in a table")
     return found
 
 

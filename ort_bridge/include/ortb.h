@@ -5,7 +5,9 @@
  *
  * Every provider sees the same tables: nothing here depends on a build flag. An item added after
  * 1.0 starts with ORTB_SINCE(minor). Only structs marked ORTB_APPEND_ONLY grow, and at their end.
- * Text is UTF-8. A `const char *` ends with NUL and is never NULL unless its comment allows it.
+ * A later host may use numbers that an enum here lacks: decline the nodes that have them.
+ * A `const char *` ends with NUL and is never NULL unless its comment allows it. Text is UTF-8,
+ * but the host does not mend text that a model or an input gave it.
  *
  * SPDX-License-Identifier: MIT
  */
@@ -196,7 +198,8 @@ typedef struct OrtbValueInfo {
 } OrtbValueInfo;
 
 /* A node's attribute. `data` points at `count` items (one, for the singular kinds) of float,
- * int64_t, OrtbString, OrtbValue *, OrtbType or OrtbSubgraph, as `kind` says. */
+ * int64_t, OrtbString, OrtbValue *, OrtbType or OrtbSubgraph, as `kind` says. An empty list may
+ * have any of the plural kinds. */
 typedef struct OrtbAttribute {
     const char *name;
     OrtbAttributeKind kind;
@@ -370,12 +373,12 @@ ORTB_APPEND_ONLY typedef struct OrtbProviderHost {
     void (*decline)(OrtbCall *call, int32_t node, const char *reason);
     /* During `compile`: the provider has its own copy of constant number `value` and will not read
      * the graph's again, so the host may free it now instead of when the session is ready. Ask for
-     * the fingerprint, ONNX bytes and subgraphs first. */
+     * the fingerprint, ONNX bytes and subgraphs first: afterwards the first two fail. */
     void (*constant_copied)(OrtbCall *call, const OrtbGraph *graph, int32_t value);
     /* Writes 16 bytes that cover the graph's structure, attributes, types and weights, but not its
      * names. */
     OrtbStatus (*graph_fingerprint)(OrtbCall *call, const OrtbGraph *graph, uint8_t *out_hash);
-    /* The graph as a serialised ONNX model, in a uint8 tensor. */
+    /* The graph as a serialised ONNX model, in a uint8 tensor. ORTB_NOT_IMPLEMENTED beyond 2 GiB. */
     OrtbStatus (*graph_to_onnx)(OrtbCall *call, const OrtbGraph *graph, OrtbValue **out_bytes);
     /* During `compile`: partitions and compiles the graph of an OrtbSubgraph. The host may call
      * this provider's `claim` and `compile` again before it returns. */
@@ -386,7 +389,7 @@ ORTB_APPEND_ONLY typedef struct OrtbProviderHost {
                                OrtbPlace place, OrtbValue **outputs);
 
     /* An artifact as a uint8 tensor, or NULL if it is missing or damaged. To `key` the host adds
-     * the provider's name, version, options and cache scope. */
+     * the provider's name, version, options and cache scope, so `create` cannot use the cache. */
     OrtbStatus (*cache_load)(OrtbCall *call, const void *key, uint64_t key_size,
                              OrtbValue **out_bytes);
     /* Stores an artifact atomically. A folder that cannot be written is not a failure. */
@@ -449,7 +452,14 @@ typedef const OrtbProvider *(*OrtbEntryFunction)(const OrtbProviderHost *host);
 }
 #define ORTB_EXTERN_C extern "C"
 #define ORTB_ASSERT(condition) static_assert(condition, "ortb.h was edited: " #condition)
-#define ORTB_SAME_TYPE(expression, ...) 1
+extern "C++" {
+template <class T> char ortb_same_type(T *, T *);
+long ortb_same_type(...);
+template <class T> T *ortb_pointer_to();
+}
+#define ORTB_SAME_TYPE(expression, ...)                                                            \
+    (sizeof ortb_same_type(ortb_pointer_to<decltype(expression)>(),                                \
+                           ortb_pointer_to<__VA_ARGS__>()) == 1)
 #else
 #define ORTB_EXTERN_C
 #define ORTB_ASSERT(condition) _Static_assert(condition, "ortb.h was edited: " #condition)
@@ -477,6 +487,7 @@ ORTB_FIELD(OrtbValue, count, 24, int64_t);
 ORTB_FIELD(OrtbValue, size, 32, uint64_t);
 ORTB_FIELD(OrtbValue, data, 40, void *);
 ORTB_FIELD(OrtbValue, items, 48, OrtbValue *const *);
+ORTB_ASSERT(sizeof(OrtbValue) == 56);
 ORTB_ASSERT(sizeof(OrtbDim) == 16);
 ORTB_FIELD(OrtbDim, size, 0, int64_t);
 ORTB_FIELD(OrtbDim, symbol, 8, const char *);
@@ -519,6 +530,7 @@ ORTB_FIELD(OrtbGraph, nodes, 24, const OrtbNode *);
 ORTB_FIELD(OrtbGraph, values, 32, const OrtbValueInfo *);
 ORTB_FIELD(OrtbGraph, inputs, 40, const int32_t *);
 ORTB_FIELD(OrtbGraph, outputs, 48, const int32_t *);
+ORTB_ASSERT(sizeof(OrtbGraph) == 56);
 ORTB_ASSERT(sizeof(OrtbOptionSpec) == 48);
 ORTB_FIELD(OrtbOptionSpec, name, 0, const char *);
 ORTB_FIELD(OrtbOptionSpec, kind, 8, OrtbOptionKind);
@@ -537,17 +549,20 @@ ORTB_FIELD(OrtbSettings, option_count, 8, int32_t);
 ORTB_FIELD(OrtbSettings, config_count, 12, int32_t);
 ORTB_FIELD(OrtbSettings, options, 16, const OrtbOption *);
 ORTB_FIELD(OrtbSettings, config, 24, const OrtbOption *);
+ORTB_ASSERT(sizeof(OrtbSettings) == 32);
 ORTB_FIELD(OrtbInstance, state, 0, void *);
 ORTB_FIELD(OrtbInstance, device_kind, 8, const char *);
 ORTB_FIELD(OrtbInstance, device_id, 16, int32_t);
 ORTB_FIELD(OrtbInstance, stream, 24, uint64_t);
 ORTB_FIELD(OrtbInstance, cache_scope, 32, const char *);
 ORTB_FIELD(OrtbInstance, cache_directory, 40, const char *);
+ORTB_ASSERT(sizeof(OrtbInstance) == 48);
 ORTB_FIELD(OrtbExecutable, state, 0, void *);
 ORTB_FIELD(OrtbExecutable, run, 8, OrtbRunFunction);
 ORTB_FIELD(OrtbExecutable, run_state, 16, void *);
 ORTB_FIELD(OrtbExecutable, input_places, 24, OrtbPlace *);
 ORTB_FIELD(OrtbExecutable, output_places, 32, OrtbPlace *);
+ORTB_ASSERT(sizeof(OrtbExecutable) == 40);
 ORTB_FIELD(OrtbProviderHost, abi_major, 0, uint32_t);
 ORTB_FIELD(OrtbProviderHost, abi_minor, 4, uint32_t);
 ORTB_FIELD(OrtbProviderHost, abi_hashes, 8, const char *const *);
@@ -581,6 +596,7 @@ ORTB_FIELD(OrtbProviderHost, compile_subgraph, 224, OrtbStatus (*)(OrtbCall *cal
 ORTB_FIELD(OrtbProviderHost, run_subgraph, 232, OrtbStatus (*)(OrtbCall *call, OrtbProgram *program, OrtbValue *const *inputs, OrtbPlace place, OrtbValue **outputs));
 ORTB_FIELD(OrtbProviderHost, cache_load, 240, OrtbStatus (*)(OrtbCall *call, const void *key, uint64_t key_size, OrtbValue **out_bytes));
 ORTB_FIELD(OrtbProviderHost, cache_store, 248, OrtbStatus (*)(OrtbCall *call, const void *key, uint64_t key_size, const void *data, uint64_t size));
+ORTB_ASSERT(sizeof(OrtbProviderHost) == 256);
 ORTB_FIELD(OrtbProvider, abi_major, 0, uint32_t);
 ORTB_FIELD(OrtbProvider, abi_minor, 4, uint32_t);
 ORTB_FIELD(OrtbProvider, abi_hash, 8, const char *);
@@ -601,6 +617,7 @@ ORTB_FIELD(OrtbProvider, device_free, 120, void (*)(void *instance, void *memory
 ORTB_FIELD(OrtbProvider, device_copy, 128, OrtbStatus (*)(void *instance, OrtbCall *call, void *target, const void *source, uint64_t size, OrtbDirection direction));
 ORTB_FIELD(OrtbProvider, device_synchronize, 136, OrtbStatus (*)(void *instance, OrtbCall *call));
 ORTB_FIELD(OrtbProvider, get_extension, 144, const void *(*)(void *context, const char *name, uint32_t version));
+ORTB_ASSERT(sizeof(OrtbProvider) == 152);
 ORTB_TYPEDEF(OrtbStatus, int32_t);
 ORTB_ASSERT(ORTB_OK == 0);
 ORTB_ASSERT(ORTB_FAILED == 1);

@@ -1,6 +1,7 @@
 """What the hash covers and ignores, and the guards against an unnoticed change."""
 
 import json
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from tests.support import headers, packages
 
 ROOT = Path(__file__).parents[2]
 HASHES = [record.hash for record in host_records()]
-BREAKING = [kind for kind in headers.EDITS if kind not in ("newer_minor", "other_major")]
+BREAKING = [kind for kind in headers.EDITS if kind != "other_major"]
 
 
 def test_what_derives_from_the_header_is_current():
@@ -40,11 +41,6 @@ def test_an_appended_slot_leaves_earlier_hashes_alone():
     assert newest not in HASHES
 
 
-def test_a_slot_in_the_middle_changes_the_hash_even_when_marked_as_new():
-    header = headers.CURRENT.replace(headers.FREE, f"ORTB_SINCE(1) void (*x)(void);{headers.FREE}")
-    assert hash_chain(items(header), 1)[0] != HASHES[0]
-
-
 @pytest.mark.parametrize("kind", BREAKING)
 def test_an_edited_header_does_not_compile_under_the_old_hash(kind, tmp_path):
     source = tmp_path / "empty.c"
@@ -65,3 +61,45 @@ def test_the_lock_refuses_a_change_to_a_frozen_version_and_allows_an_addition(tm
     (tmp_path / derive.HEADER).write_text(headers.edited("newer_minor"))
     versions = json.loads(derive.derived_files(tmp_path)[tmp_path / derive.LOCK])["versions"]
     assert [entry["frozen"] for entry in versions.values()] == [True] * len(HASHES) + [False]
+
+
+def replaced(old, new):
+    assert headers.CURRENT.count(old) == 1
+    return headers.CURRENT.replace(old, new)
+
+
+def test_making_a_function_variadic_changes_the_hash():
+    header = replaced(headers.FREE, "void (*free)(void *memory, ...);")
+    assert hash_chain(items(header), 1) != HASHES
+
+
+LIMITS = "/* Limits and markers. */"
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (LIMITS, "enum { ORTB_FIRST, ORTB_SECOND };"),
+        (LIMITS, "#define ORTB_LIMIT 7"),
+        (LIMITS, "typedef union OrtbEither { int32_t a; float b; } OrtbEither;"),
+        (LIMITS, "void ortb_function(int32_t a);"),
+        (LIMITS, "typedef long OrtbWide;"),
+        (headers.FREE, f"ORTB_SINCE(1) void (*x)(void);{headers.FREE}"),
+        ("} OrtbSettings;", "int32_t a, b; } OrtbSettings;"),
+        ("} OrtbSettings;", "int32_t a : 3; } OrtbSettings;"),
+        ("} OrtbOptionSpec;", "ORTB_SINCE(1) int32_t in_padding; } OrtbOptionSpec;"),
+        ("    uint64_t stream; ", "ORTB_SINCE(1) int32_t in_padding; uint64_t stream;"),
+    ],
+)
+def test_what_the_hash_would_not_cover_is_refused(old, new):
+    with pytest.raises(ValueError, match=r"ortb\.h"):
+        items(replaced(old, new))
+
+
+@pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
+@pytest.mark.parametrize("kind", [None, "retyped_parameter", "retyped_typedef"])
+def test_the_stamp_guards_cpp_too(kind):
+    header = headers.edited(kind) if kind else headers.CURRENT
+    command = ["c++", "-std=c++11", "-Wall", "-Wextra", "-Werror", "-fsyntax-only", "-xc++", "-"]
+    done = subprocess.run(command, input=header, capture_output=True, text=True)
+    assert "ortb.h was edited" in done.stderr if kind else done.returncode == 0, done.stderr
