@@ -8,6 +8,7 @@ from tests.support.dense import Nodes, each_isa, floats
 RNG = np.random.default_rng(0)
 CONSTANTS = {
     "step": 0.02,
+    "one": 1.0,
     "out_step": 3.0,
     "w": RNG.integers(-128, 128, (6, 6, 3, 3), np.int8),
     "point": RNG.integers(-128, 128, (6, 6, 1, 1), np.int8),
@@ -28,7 +29,7 @@ def compare(text, shape, dtype, isa, tolerance=0):
     feeds = {"x": np.random.default_rng(1).integers(0, 256, shape).astype(dtype)}
     (expected,) = nodes.session(feeds, level=0, native=False).run(None, feeds)
     (actual,) = nodes.session(feeds, isa=isa).run(None, feeds)
-    assert len(np.unique(expected)) > 9
+    assert len(np.unique(expected)) > 5
     np.testing.assert_allclose(actual, expected, 0, tolerance * abs(expected).max(), strict=True)
     assert "callback" not in nodes.steps
     return nodes.steps
@@ -48,6 +49,7 @@ def compare(text, shape, dtype, isa, tolerance=0):
         f"""t = QLinearMatMul(x, step, zero, matrix, {TAIL})
             u = com.microsoft.QLinearAdd(t, out_step, zero, x, step, zero, out_step, zero)
             y = com.microsoft.QLinearLeakyRelu <alpha = 0.5> (u, step, zero, step, zero)""",
+        "t = com.microsoft.QLinearGlobalAveragePool(x, out_step, zero, one, zero) y = Flatten(t)",
         """f = Flatten <axis = 3> (x)
             y = com.microsoft.QGemm <transB = 1, alpha = 0.5>
                 (f, step, zero, matrix, steps, zeros, bias, out_step, zero)""",

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ort_bridge.dtypes import Array
+from ort_bridge.dtypes import Array, DType
 from ort_bridge.graph import Node
 from ort_provider_cpu.dense.common import FLOAT, is_float, required
 from ort_provider_cpu.dense.epilogue import Abilities, Epilogue, absorb
@@ -27,7 +27,7 @@ def _is_native(node: Node) -> bool:
     if attributes.get("bits", 4) != 4 or len(node.outputs) != 1 or node.input(4) is not None:
         return False
     blocks = -(-depth // size)
-    sizes = {
+    sizes: dict[int, dict[DType, int]] = {
         1: {np.dtype(np.uint8): columns * blocks * size // 2},
         2: {FLOAT: columns * blocks},
         3: {np.dtype(np.uint8): columns * -(-blocks // 2), FLOAT: columns * blocks},

@@ -21,7 +21,6 @@ from ort_provider_cpu.plan import Rewriter, Stage, fusion
 _MICROSOFT = "com.microsoft"
 _MOST_DEPTH = 2**31 // 255**2
 """No int32 sum of this many products wraps, where the float32 product would not."""
-_UNARY = ("GlobalAveragePool", "LeakyRelu", "Sigmoid")
 
 
 class _Quantized(NamedTuple):
@@ -102,24 +101,14 @@ def _spell_qlinear_product(node: Node) -> Spelling | None:
     return spelling
 
 
-def _spell_qlinear_float(node: Node) -> Spelling | None:
-    """The operators that dequantise their inputs, work in float32, and quantise the result."""
-    op_type, attributes = node.op_type.removeprefix("QLinear"), dict(node.attributes)
-    count = 1 if op_type in _UNARY else 2
-    inputs = [found for index in range(count) if (found := _input(node, 3 * index))]
-    y = _output(node, 3 * count)
-    if y is None or len(inputs) < count or attributes.pop("channels_last", 0):
-        return None
-    if attributes and (
-        op_type != "LeakyRelu"
-        or not isinstance(attributes.get("alpha"), float)
-        or len(attributes) > 1
-    ):
+def _spell_qlinear_pool(node: Node) -> Spelling | None:
+    x, y = _input(node, 0), _output(node, 3)
+    if x is None or y is None or node.attributes not in ({}, {"channels_last": 0}):
         return None
     spelling = Spelling()
-    reals = [spelling.add("DequantizeLinear", list(x), x.value, FLOAT) for x in inputs]
-    result = spelling.add(op_type, reals, y.value, FLOAT, **attributes)
-    spelling.add("QuantizeLinear", [result, y.scale, y.zero], y.value)
+    real = spelling.add("DequantizeLinear", x, x.value, FLOAT)
+    mean = spelling.add("GlobalAveragePool", [real], y.value, FLOAT)
+    spelling.add("QuantizeLinear", [mean, y.scale, y.zero], y.value)
     return spelling
 
 
@@ -136,9 +125,8 @@ def spell_qlinear_operators(graph: Rewriter) -> None:
         *graph.find("QGemm", domain=_MICROSOFT),
     ):
         _replace(graph, node, _spell_qlinear_product)
-    names = [f"QLinear{name}" for name in (*_UNARY, "Add", "Mul")]
-    for node in graph.find(*names, domain=_MICROSOFT):
-        _replace(graph, node, _spell_qlinear_float)
+    for node in graph.find("QLinearGlobalAveragePool", domain=_MICROSOFT):
+        _replace(graph, node, _spell_qlinear_pool)
 
 
 def _dequantized(
