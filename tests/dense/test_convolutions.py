@@ -71,14 +71,15 @@ def test_random_transposed_convolutions(isa):
 
 
 @each_isa
-@pytest.mark.parametrize("threads", [1, 3])
-def test_large_images_are_padded_a_box_at_a_time(isa, threads):
+@pytest.mark.parametrize(("threads", "first"), [(1, "LeakyRelu"), (3, "LeakyRelu"), (3, "Neg")])
+def test_large_images_are_padded_in_parts(isa, threads, first):
     for shape, kernel, attributes in [
         ((2, 3, 301, 290), (3, 3), "strides = [2, 2], pads = [1, 1, 1, 1]"),
         ((1, 40, 70, 300), (2, 2), 'auto_pad = "SAME_UPPER"'),
+        ((2, 30, 99, 97), (3, 4), "strides = [2, 1], pads = [3, 1, 2, 5]"),
         ((1, 70, 12000), (3,), "dilations = [9], pads = [9, 9]"),
     ]:
-        text = f"r = LeakyRelu(x) y = Conv <{attributes}> (r, w)"
+        text = f"r = {first}(x) y = Conv <{attributes}> (r, w)"
         Nodes(text, w=floats(3, shape[1], *kernel)).check(
             {"x": floats(*shape)}, isa=isa, threads=threads
         )

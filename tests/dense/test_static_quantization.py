@@ -49,7 +49,7 @@ def compare(text, shape, dtype, isa, tolerance=0):
         f"""t = QLinearMatMul(x, step, zero, matrix, {TAIL})
             u = com.microsoft.QLinearAdd(t, out_step, zero, x, step, zero, out_step, zero)
             y = com.microsoft.QLinearLeakyRelu <alpha = 0.5> (u, step, zero, step, zero)""",
-        "t = com.microsoft.QLinearGlobalAveragePool(x, out_step, zero, one, zero) y = Flatten(t)",
+        "t = com.microsoft.QLinearGlobalAveragePool(x, one, zero, one, zero) y = Flatten(t)",
         """f = Flatten <axis = 3> (x)
             y = com.microsoft.QGemm <transB = 1, alpha = 0.5>
                 (f, step, zero, matrix, steps, zeros, bias, out_step, zero)""",

@@ -1,6 +1,6 @@
 #include "isa.h"
 
-int32_t cpu_isa_available(Isa isa) {
+static int32_t is_supported(Isa isa) {
 #if defined(__x86_64__)
     /* Every processor with these two has F16C. */
     int avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
@@ -19,4 +19,8 @@ int32_t cpu_isa_available(Isa isa) {
         return 1;
 #endif
     return isa == ISA_ID_BASELINE;
+}
+
+int32_t cpu_isa_available(Isa isa) {
+    return is_supported(isa) && ISA_PICK(isa, simd_is_sound)();
 }

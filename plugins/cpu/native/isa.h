@@ -43,7 +43,11 @@ enum { ISA_ID_BASELINE, ISA_ID_AVX2, ISA_ID_AVX512, ISA_ID_NEON, ISA_ID_COUNT };
 #define ISA_NAME(name) name##_baseline
 #endif
 
-/* Whether the library has this instruction set, and the processor and the kernel allow it. */
+typedef int32_t SelfCheck(void);
+ISA_DECLARE(SelfCheck, simd_is_sound);
+
+/* Whether the library has this instruction set, the processor and the kernel allow it, and it
+ * passes its self-check. */
 EXPORT int32_t cpu_isa_available(Isa isa);
 
 #endif

@@ -8,6 +8,8 @@ enum {
     /* ...but with enough pixels to repay reading the weights, and enough rows to repay the halo. */
     LEAST_BOX_PIXELS = 20 * TILE_ROWS,
     LEAST_BOX_HEIGHT = 8,
+    /* An image of this many floats lies beyond L2, where a copy would wait for memory. */
+    LARGE_IMAGE_FLOATS = 256 << 10,
 };
 
 /* Some of the result's pixels, on the axes of a Gemm's grid. */
@@ -23,7 +25,8 @@ typedef struct Direct {
     int64_t strides[GRID_RANK]; /* of the image that the kernels read */
     int64_t padded_size;        /* of a box's input */
     float *padded;
-    Gemm gemm; /* of the first group, but for its rows */
+    const float *image; /* what the first pixel reads, if the whole is done at once */
+    Gemm gemm;          /* of the first group, but for its rows */
 } Direct;
 
 /* Copies `count` pixels of one line of the input, from pixel `first` of an image. */
@@ -175,7 +178,8 @@ static bool needs_copy(const Convolution *conv) {
     bool needed = conv->channels_first || conv->prologue.activation != ACTIVATION_NONE;
     for (const Slide *slide = conv->window.slides; slide < conv->window.slides + SPATIAL_RANK;
          slide++)
-        needed |= slide->before || slide_reach(slide, slide->steps) > slide->size;
+        needed |=
+            slide->before > 0 || slide_reach(slide, slide->steps) - slide->before > slide->size;
     return needed;
 }
 
@@ -213,11 +217,11 @@ static OrtbStatus convolve(Step *step, Direct *direct, int64_t boxes, int64_t *t
     Box whole = box_at(direct, 0);
     if (direct->padded)
         step_parallel(step, pad_whole, direct, line_count(direct, &whole), direct->strides[2]);
-    Gemm gemm = box_product(direct, &whole, direct->padded ? direct->padded : conv->x);
+    Gemm gemm = box_product(direct, &whole, direct->image);
     return gemm_run_batch(step, &gemm, conv->groups, select_group, direct);
 }
 
-OrtbStatus convolve_direct(Step *step, const Convolution *conv) {
+static OrtbStatus convolve_part(Step *step, const Convolution *conv) {
     const Window *window = &conv->window;
     const Slide *slides = window->slides;
     Direct direct = {.conv = conv,
@@ -231,11 +235,14 @@ OrtbStatus convolve_direct(Step *step, const Convolution *conv) {
         boxes = choose_boxes(&direct, step->threads);
         TRY(step_scratch(step, direct.padded_size, (boxes > 1 ? step->threads : 1) * sizeof(float),
                          &direct.padded));
+        direct.image = direct.padded;
     } else {
         int64_t stride = taps ? window->channels : 0;
+        direct.image = conv->x;
         for (int axis = GRID_RANK - 1; axis >= 0; axis--) {
             direct.boxes[axis] = 1;
             direct.strides[axis] = stride;
+            direct.image -= axis ? slides[axis - 1].before * stride : 0;
             stride *= axis ? slides[axis - 1].size : 1;
         }
     }
@@ -243,8 +250,44 @@ OrtbStatus convolve_direct(Step *step, const Convolution *conv) {
     if (taps > 1)
         TRY(step_scratch(step, taps, sizeof(int64_t), &tap_offsets));
     TRY(convolve(step, &direct, boxes, tap_offsets));
-    /* A transposed convolution comes here once for each phase. */
+    /* A step comes here once for each border and each phase. */
     while (step->scratch_count > mark)
         host->free(step->scratch[--step->scratch_count]);
     return ORTB_OK;
+}
+
+/* The steps from `first` up to `end` along one axis. */
+static Convolution part_of(Convolution conv, int axis, int64_t first, int64_t end) {
+    Slide *slide = &conv.window.slides[axis];
+    slide->before -= first * slide->stride;
+    slide->steps = end - first;
+    conv.y += first * conv.y_strides[axis + 1];
+    conv.epilogue = epilogue_from(conv.epilogue, 0, first * conv.y_strides[axis + 1]);
+    return conv;
+}
+
+/* Of a large image, only the borders are copied: the pixels within need no padding. */
+OrtbStatus convolve_direct(Step *step, const Convolution *conv) {
+    enum { LEAST_INNER_STEPS = 32 }; /* or the borders would be too thin to be efficient */
+    Convolution rest = *conv;
+    const Slide *slides = rest.window.slides;
+    int64_t floats = saturating_product(saturating_product(slides[0].size, slides[1].size),
+                                        saturating_product(slides[2].size, conv->window.channels));
+    bool peels = floats >= LARGE_IMAGE_FLOATS && slides[2].steps >= LEAST_INNER_STEPS &&
+                 !conv->channels_first && conv->prologue.activation == ACTIVATION_NONE;
+    for (int axis = 0; peels && axis < SPATIAL_RANK; axis++) {
+        const Slide *slide = &slides[axis];
+        int64_t first = ceil_div(max_i64(0, slide->before), slide->stride);
+        int64_t room = slide->size + slide->before - slide_reach(slide, 1);
+        int64_t end = room < 0 ? 0 : min_i64(slide->steps, room / slide->stride + 1);
+        if (first >= end)
+            break;
+        Convolution borders[] = {part_of(rest, axis, 0, first),
+                                 part_of(rest, axis, end, slide->steps)};
+        for (int side = 0; side < 2; side++)
+            if (borders[side].window.slides[axis].steps > 0)
+                TRY(convolve_part(step, &borders[side]));
+        rest = part_of(rest, axis, first, end);
+    }
+    return convolve_part(step, &rest);
 }

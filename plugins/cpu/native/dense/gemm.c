@@ -134,10 +134,15 @@ static void aim_prefetch(const Gemm *gemm, int64_t width, Slab slab, Span column
     if (is_resident(gemm) && slab.rows > 0) {
         int64_t stride =
             min_i64(gemm->a_strides[GRID_RANK - 1], gemm->run) * (int64_t)sizeof(float);
-        int64_t share = strip->rows * stride / ceil_div(columns.end - columns.begin, width);
-        int64_t last_tap = gemm->tap_offsets ? gemm->tap_offsets[gemm->taps - 1] : 0;
-        strip->ahead = (uintptr_t)(strip->a[strip->rows - 1] + last_tap + gemm->run) +
-                       (slab.first_column - columns.begin) / width * share;
+        /* The panels share out a single run, or take a tap each: the last lie furthest ahead. */
+        int64_t panel = (slab.first_column - columns.begin) / width, share = strip->rows * stride;
+        strip->ahead = (uintptr_t)(strip->a[strip->rows - 1] + gemm->run);
+        if (gemm->taps > 1) {
+            strip->ahead += gemm->tap_offsets[max_i64(0, gemm->taps - 1 - panel)] * sizeof(float);
+        } else {
+            share /= ceil_div(columns.end - columns.begin, width);
+            strip->ahead += panel * share;
+        }
         strip->ahead_step = ceil_div(share, tiles * slab.rows);
     } else {
         strip->ahead =

@@ -12,6 +12,7 @@
 
 #if defined(ISA_AVX512)
 #define LANES 16
+#include <immintrin.h>
 #elif defined(ISA_AVX2)
 #define LANES 8
 #include <immintrin.h>
@@ -62,6 +63,11 @@ INLINE vec vec_select(ivec mask, vec if_set, vec if_clear) {
 INLINE vec vec_load_part(const float *source, int64_t count) {
 #ifdef ISA_AVX2
     return _mm256_maskload_ps(source, (__m256i)(vec_lane_numbers() < (int32_t)count));
+#elif defined(ISA_AVX512) && !defined(ISA_EMULATED)
+    return _mm512_maskz_loadu_ps((__mmask16)((1u << count) - 1), source);
+#elif LANES == 4
+    return (vec){count > 0 ? source[0] : 0, count > 1 ? source[1] : 0, count > 2 ? source[2] : 0,
+                 count > 3 ? source[3] : 0};
 #else
     vec result = {0};
     memcpy(&result, source, (size_t)count * sizeof(float));
@@ -90,6 +96,13 @@ INLINE void vec_store_part(float *target, vec x, int64_t count) {
     }
     if (count & 1)
         _mm_store_ss(target, rest);
+#elif defined(ISA_AVX512) && !defined(ISA_EMULATED)
+    _mm512_mask_storeu_ps(target, (__mmask16)((1u << count) - 1), x);
+#elif LANES == 4
+    EACH (lane, LANES) {
+        if (lane < count)
+            target[lane] = x[lane];
+    }
 #else
     memcpy(target, &x, (size_t)count * sizeof(float));
 #endif
@@ -165,8 +178,20 @@ INLINE vec vec_sqrt(vec x) {
     return x;
 }
 
+/* Lane i of the result is lane `from[i]` of `low` and `high` together. `from` is constant. */
+INLINE vec vec_shuffle(vec low, vec high, ivec from) {
+#ifdef __clang__
+    vec result;
+    EACH (i, LANES)
+        result[i] = from[i] < LANES ? low[from[i] % LANES] : high[from[i] % LANES];
+    return result;
+#else
+    return __builtin_shuffle(low, high, from);
+#endif
+}
+
 /* Each lane exchanged with the one whose number differs in `bit`. */
-#define VEC_SWAP(x, bit) __builtin_shuffle(x, vec_lane_numbers() ^ (bit))
+#define VEC_SWAP(x, bit) vec_shuffle(x, x, vec_lane_numbers() ^ (bit))
 
 INLINE float vec_sum(vec x) {
     UNROLL for (int bit = LANES / 2; bit; bit /= 2) x += VEC_SWAP(x, bit);
@@ -185,8 +210,8 @@ INLINE void vec_transpose(vec rows[LANES]) {
     UNROLL for (int round = 1; round < LANES; round *= 2) {
         vec mixed[LANES];
         UNROLL for (int i = 0; i < LANES / 2; i++) {
-            mixed[2 * i] = __builtin_shuffle(rows[i], rows[i + LANES / 2], low);
-            mixed[2 * i + 1] = __builtin_shuffle(rows[i], rows[i + LANES / 2], low + LANES / 2);
+            mixed[2 * i] = vec_shuffle(rows[i], rows[i + LANES / 2], low);
+            mixed[2 * i + 1] = vec_shuffle(rows[i], rows[i + LANES / 2], low + LANES / 2);
         }
         UNROLL for (int i = 0; i < LANES; i++) rows[i] = mixed[i];
     }

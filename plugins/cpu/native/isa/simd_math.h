@@ -63,7 +63,7 @@ INLINE void vecs_exp(vec *x, int count) {
 }
 DEFINE_SINGLE(exp)
 
-/* 2^(x * factor), for exponents from -127 (which gives 0) to 127. */
+/* 2^(x * factor), for exponents from -127, which gives 0, to 128, which gives infinity. */
 INLINE void vecs_exp2_bounded(vec *x, int count, float factor) {
     vec rounded[INTERLEAVE], rest[INTERLEAVE];
     EACH (i, count)
@@ -130,24 +130,45 @@ INLINE vec vec_erf(vec x) {
     return vec_copysign(vec_select(size < 0.9f, near, 1 - erfc), x);
 }
 
-/* x times the normal distribution function. The tail is computed directly, where 1 + erf would
- * cancel. The error is below 3e-7 of max(1, |x|), and below 4% of any result above 1e-36. */
-INLINE void vecs_gelu(vec *x, int count) {
-    const float vanishing = 13.01f; /* where the exponent reaches -127 */
-    vec size[INTERLEAVE], tail[INTERLEAVE];
+/* The first half of GELU: the binary logarithm of the normal distribution's tail beyond |x|. */
+INLINE void vecs_normal_tail(vec *tail, const vec *x, int count) {
+    const float vanishing = 13.01f; /* where it reaches -127 */
+    vec size[INTERLEAVE];
     EACH (i, count)
         size[i] = vec_at_most(vec_abs(x[i]), vec_splat(vanishing));
     vecs_horner(tail, size, count,
                 COEFFICIENTS(2.05631787e-08f, -8.05347384e-07f, 1.09014363e-05f, -3.92259679e-05f,
                              -0.000508759649f, 0.00755549194f, -0.0528273414f, -0.459108157f,
                              -1.15111483f, -1));
+}
+
+/* The second half, which overwrites `tail`. */
+INLINE void vecs_gelu_from_tail(vec *x, vec *tail, int count) {
     vecs_exp2_bounded(tail, count, 1);
     EACH (i, count) {
         vec one_if_positive = (vec)(~((ivec)x[i] >> 31) & (ivec)vec_splat(1));
         x[i] = vec_abs(x[i]) * (one_if_positive - tail[i]);
     }
 }
+
+/* x times the normal distribution function. The tail is computed directly, where 1 + erf would
+ * cancel. The error is below 3e-7 of max(1, |x|), and below 4% of any result above 1e-36. */
+INLINE void vecs_gelu(vec *x, int count) {
+    vec tail[INTERLEAVE];
+    vecs_normal_tail(tail, x, count);
+    vecs_gelu_from_tail(x, tail, count);
+}
 DEFINE_SINGLE(gelu)
+
+/* x times the sigmoid of `gates`, which are overwritten. Where the sigmoid would be subnormal it is
+ * 0. */
+INLINE void vecs_gate(vec *x, vec *gates, int count) {
+    EACH (i, count)
+        gates[i] = vec_clamp(gates[i], -88.7f, 88);
+    vecs_exp2_bounded(gates, count, -LOG2_E);
+    EACH (i, count)
+        x[i] /= 1 + gates[i];
+}
 
 /* GELU's tanh approximation, as 1 + tanh(u) = 2 sigmoid(2u). */
 INLINE void vecs_gelu_tanh(vec *x, int count) {
@@ -155,9 +176,7 @@ INLINE void vecs_gelu_tanh(vec *x, int count) {
     vec gate[INTERLEAVE];
     EACH (i, count)
         gate[i] = x[i] * (x[i] * x[i] * (twice_root * 0.044715f) + twice_root);
-    vecs_sigmoid(gate, count);
-    EACH (i, count)
-        x[i] *= gate[i];
+    vecs_gate(x, gate, count);
 }
 DEFINE_SINGLE(gelu_tanh)
 

@@ -47,9 +47,7 @@ INLINE void activate(vec *x, int count, int32_t activation, float alpha, float b
     case ACTIVATION_SWISH:
         EACH (i, count)
             gates[i] = x[i] * alpha;
-        vecs_sigmoid(gates, count);
-        EACH (i, count)
-            x[i] *= gates[i];
+        vecs_gate(x, gates, count);
         break;
     case ACTIVATION_TANH:
         EACH (i, count)
@@ -64,11 +62,40 @@ INLINE void activate(vec *x, int count, int32_t activation, float alpha, float b
     }
 }
 
+/* GELU is too long for the processor to overlap one round with the next, but its halves are not.
+ * Returns how many elements it did. */
+static int64_t gelu_in_halves(float *target, const float *source, int64_t count) {
+    enum { ROUND = INTERLEAVE * LANES };
+    if (count < ROUND)
+        return 0;
+    vec x[INTERLEAVE], tails[INTERLEAVE], next[INTERLEAVE];
+    EACH (v, INTERLEAVE)
+        x[v] = vec_load(source + v * LANES);
+    vecs_normal_tail(next, x, INTERLEAVE);
+    int64_t i = 0;
+    for (; i + ROUND <= count; i += ROUND) {
+        EACH (v, INTERLEAVE)
+            tails[v] = next[v];
+        if (i + 2 * ROUND <= count) {
+            EACH (v, INTERLEAVE)
+                x[v] = vec_load(source + i + ROUND + v * LANES);
+            vecs_normal_tail(next, x, INTERLEAVE);
+        }
+        EACH (v, INTERLEAVE)
+            x[v] = vec_load(source + i + v * LANES);
+        vecs_gelu_from_tail(x, tails, INTERLEAVE);
+        EACH (v, INTERLEAVE)
+            vec_store(target + i + v * LANES, x[v]);
+    }
+    return i;
+}
+
 INLINE void activate_all(float *target, const float *source, int64_t count, int32_t activation,
                          float alpha, float beta) {
     vec x[INTERLEAVE];
-    int64_t i = 0;
-    for (; i + INTERLEAVE * LANES <= count; i += INTERLEAVE * LANES) {
+    int64_t i = activation == ACTIVATION_GELU ? gelu_in_halves(target, source, count) : 0;
+    for (; activation != ACTIVATION_GELU && i + INTERLEAVE * LANES <= count;
+         i += INTERLEAVE * LANES) {
         EACH (v, INTERLEAVE)
             x[v] = vec_load(source + i + v * LANES);
         activate(x, INTERLEAVE, activation, alpha, beta);
