@@ -50,6 +50,7 @@ def only_these_providers(site, monkeypatch):
         if item.name == "cpu" or (site / item.entry_point.module).exists()
     ]
     monkeypatch.setattr(selection, "installed_providers", lambda: ours)
+    monkeypatch.setattr(selection, "_libraries", {})
 
 
 def outcome(providers):
