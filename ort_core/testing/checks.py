@@ -52,7 +52,11 @@ def _instance(subject: Subject, optimized: bool) -> Instance:
     return _instances[key]
 
 
-def screen(subject: Subject, case: Case) -> Result | None:
+def screen_all(subject: Subject, cases: Sequence[Case]) -> list[Result | None]:
+    return [_screen(subject, case) for case in cases]
+
+
+def _screen(subject: Subject, case: Case) -> Result | None:
     """A result that has passed if the provider claims the case; None if it is no test at all."""
     try:
         graph = prepare(case.model, case.optimize).graph
@@ -75,7 +79,7 @@ def screen(subject: Subject, case: Case) -> Result | None:
 
 def check(subject: Subject, case: Case) -> Result | None:
     """How the provider does on the case; None if the reference finds the case invalid."""
-    result = screen(subject, case)
+    result = _screen(subject, case)
     if result is None or result.status is Status.DECLINED:
         return result
     try:

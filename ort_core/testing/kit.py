@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -25,10 +25,14 @@ from ort_core.worker import Worker
 Progress: TypeAlias = Callable[[str, int, int], None]
 """Told what is being tested, how many operators are done, and how many there are."""
 
+_Answer = TypeVar("_Answer")
+
 DEFAULT_TIMEOUT_S = 60.0
 _SEEDS = 2
+_BATCH = 50
 # Each hang costs a whole timeout, and one fault usually hangs all of an operator's cases.
 _MOST_DEATHS = 3
+_MOST_DEATHS_IN_ALL = 30
 
 
 class Kit:
@@ -83,16 +87,12 @@ class Kit:
     def claimed_operators(self) -> list[str]:
         """Those with a case that the provider claims, or fails to answer for."""
         return [
-            operator
-            for operator, cases in sorted(self._cases.items())
-            if any(
-                result and result.status is not Status.DECLINED
-                for result in (self._attempt(checks.screen, case) for case in cases)
-            )
+            operator for operator, cases in sorted(self._cases.items()) if self._sift(cases, [])
         ]
 
     def run(self, operators: Sequence[str] = (), progress: Progress | None = None) -> Report:
         """Test these operators, or all of them and then the lifecycle."""
+        self._deaths.clear()
         options = {name: str(value) for name, value in self._subject.options.items()}
         report = Report(self.name, self.version, options)
         everything = sorted(self._cases) + ([] if self._only_cases else [LIFECYCLE])
@@ -116,19 +116,47 @@ class Kit:
             report.results.append(Result("claims_something", LIFECYCLE, Status.FAILED, message))
         return report
 
-    def _attempt(self, check: Callable[..., Result | None], case: Case) -> Result | None:
+    def _call(self, function: Callable[[Subject, Any], _Answer], argument: Any) -> _Answer:
+        if not self._worker.is_running:
+            self._start()
+        return self._worker.call(function, self._subject, argument)
+
+    def _sift(self, cases: Sequence[Case], results: list[Result]) -> list[Case]:
+        """Add the results of the cases that the provider declines, and return the others.
+
+        Most providers decline most cases, and a round trip for each would take most of the time.
+        """
+        left = []
+        for start in range(0, len(cases), _BATCH):
+            batch = cases[start : start + _BATCH]
+            if self._deaths.total() < _MOST_DEATHS_IN_ALL:
+                with contextlib.suppress(OrtError):  # one at a time, they show which is at fault
+                    answers = self._call(checks.screen_all, [replace(c, samples=()) for c in batch])
+                    results += [r for r in answers if r and r.status is Status.DECLINED]
+                    batch = [
+                        case
+                        for case, result in zip(batch, answers, strict=True)
+                        if result and result.status is not Status.DECLINED
+                    ]
+            left += batch
+        return left
+
+    def _attempt(
+        self, check: Callable[[Subject, Case], Result | None], case: Case
+    ) -> Result | None:
         if any(fnmatchcase(case.name, pattern) for pattern in self._skip):
             return Result(case.name, case.operator, Status.SKIPPED, "left out on request")
         if self._deaths[case.operator] >= _MOST_DEATHS:
             message = f"{_MOST_DEATHS} cases of {case.operator} have crashed or hung already"
             return Result(case.name, case.operator, Status.SKIPPED, message)
+        if self._deaths.total() >= _MOST_DEATHS_IN_ALL:
+            message = f"{_MOST_DEATHS_IN_ALL} cases have crashed or hung already"
+            return Result(case.name, case.operator, Status.SKIPPED, message)
         start = time.monotonic()
         try:
-            if not self._worker.is_running:
-                self._start()
-            result = self._worker.call(check, self._subject, case)
+            result = self._call(check, case)
         except OrtError as error:
-            if check is not checks.screen and isinstance(error, ProviderCrashedError):
+            if isinstance(error, ProviderCrashedError):
                 self._deaths[case.operator] += case.operator != LIFECYCLE
             result = Result(case.name, case.operator, Status.FAILED, str(error))
         return result and replace(result, seconds=time.monotonic() - start)
@@ -145,7 +173,7 @@ class Kit:
 
     def _test(self, operator: str) -> list[Result]:
         results: list[Result] = []
-        passed = self._run_cases(self._cases[operator], results)
+        passed = self._run_cases(self._sift(self._cases[operator], results), results)
         seeds = [] if self._only_cases else _choose_seeds(passed)
         for seed in seeds:
             self._example = self._example or seed
@@ -155,7 +183,7 @@ class Kit:
         return results
 
     def _lifecycle(self) -> Iterator[Result]:
-        everything = (case for _, cases in sorted(self._cases.items()) for case in cases)
+        everything = (c for _, cases in sorted(self._cases.items()) for c in self._sift(cases, []))
         example = self._example or next(
             (c for c in everything if not c.fallback and self._run_cases([c], [])), None
         )

@@ -11,6 +11,9 @@ from sdk_docs.examples import simulated_device as simulated
 
 idle = Provider("idle")
 
+touchy = Provider("touchy")
+touchy.kernel("Add", types=[np.int8], where=lambda node: os.abort())(np.add)
+
 careless = Provider("careless")
 
 

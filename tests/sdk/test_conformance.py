@@ -68,6 +68,16 @@ def test_a_segfault_is_one_failed_case_and_the_rest_still_run(planted):
     assert report.results[-1].status is Status.PASSED
 
 
+@pytest.mark.full
+def test_a_crash_while_claiming_is_blamed_on_its_case():
+    report = testing.conform(f"{FAULTY}:touchy", operators=["Add"])
+    assert [result.name for result in report.failures] == [
+        "test_add_int8",
+        "test_add_int8/constants",
+    ]
+    assert report.counts()["declined"] > 10
+
+
 def test_a_hang_is_one_failed_case(planted):
     report = testing.conform(planted, operators=["Sin"], skip=["*_example"], timeout=0.5)
     assert failures(report).startswith("test_sin: the provider hung: no answer in 0.5 s")
@@ -80,6 +90,7 @@ def test_breaking_the_rules_of_the_abi_is_caught():
     assert "every session leaves 1 file descriptors behind" in found
 
 
+@pytest.mark.full
 def test_a_write_to_an_input_on_a_device_is_caught():
     report = testing.conform(f"{FAULTY}:in_place", operators=["Abs"])
     assert failures(report) == "test_abs: the run wrote to its input 'x', on the device"

@@ -108,6 +108,7 @@ def verify(cli, model, provider, *more):
     return report, [node["name"] for node in report["nodes"]]
 
 
+@pytest.mark.full
 def test_verify_passes_a_sound_provider(cli):
     report, _ = verify(cli, saved(CHAIN), "planted")
     assert (report["passed"], report["claimed_nodes"], report["total_nodes"]) == (True, 3, 6)
@@ -176,6 +177,7 @@ def test_doctor_says_what_is_wrong_with_each_provider_and_what_to_do(cli, instal
     assert "Set ORT_CACHE_DIR" in report["cache"]["detail"]
 
 
+@pytest.mark.full
 def test_doctor_gives_up_on_a_provider_that_hangs(cli, install):
     install("hangs", "import signal; signal.pause()")
     assert "hangs: the provider hung" in cli("doctor", "hangs", "--timeout", 0.2).stdout
