@@ -126,7 +126,7 @@ class Kit:
 
         Most providers decline most cases, and a round trip for each would take most of the time.
         """
-        left = []
+        left: list[Case] = []
         for start in range(0, len(cases), _BATCH):
             batch = cases[start : start + _BATCH]
             if self._deaths.total() < _MOST_DEATHS_IN_ALL:

@@ -38,7 +38,7 @@ def _run(session: InferenceSession, case: Case) -> str | None:
 
 def refuses_a_different_host(subject: Subject, case: Case) -> str | None:
     provider = str(subject.provider)
-    if ":" in provider:
+    if ":" in provider and os.sep not in provider:
         return None
     library = provider if os.sep in provider else loading.check(find_installed(provider))
     if library is None:

@@ -7,11 +7,14 @@ import os
 import pkgutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from ort_bridge import Provider
+from ort_bridge._c import address
 from ort_bridge.errors import ProviderUnavailableError
 from ort_bridge.graph import Graph
+from ort_bridge.hooks import hookimpl
 from ort_bridge.host.instance import Instance
 from ort_core.building import NO_FALLBACK_KEY, make_runtime, start_provider
 from ort_core.compiler import Compiler
@@ -21,17 +24,28 @@ from ort_core.options import GraphOptimizationLevel, SessionOptions
 from ort_core.partitioning import assign
 from ort_core.passes import optimize
 from ort_core.providers import selection
+from ort_core.providers.loading import load_library
 from ort_core.session import InferenceSession
 
 _THREADS = 2  # enough for `parallel_for` to split its work
 
 
+class _Library(Provider):
+    """A library as an object, since a registered name would show in the whole process."""
+
+    def __init__(self, path: Path) -> None:
+        self._loaded = load_library(path.name, path).table
+        super().__init__(self._loaded.name)
+
+    @hookimpl
+    def ortb_provider_entry(self, host: int) -> int:
+        return address(self._loaded.pointer)
+
+
 @functools.cache
 def _resolve(provider: str) -> str | Provider:
     if os.sep in provider:
-        name = os.path.basename(provider).partition(".")[0]
-        selection.register_execution_provider_library(name, provider)
-        return name
+        return _Library(Path(provider))
     if ":" not in provider:
         return provider
     try:

@@ -19,6 +19,7 @@ from ort_bridge import Direction, Provider
 from ort_core.errors import Fail, InvalidArgument, OutOfMemory
 from sdk_docs.examples import simulated_device as simulated
 from tests.support.small_models import parse
+from tests.support.wheels import ROOT
 
 A, B = (
     Provider(name, backend=simulated.SimulatedBackend, options=simulated.OPTIONS) for name in "ab"
@@ -26,6 +27,13 @@ A, B = (
 SAME_STREAM, OTHER_STREAM, OTHER_DEVICE = {}, {"stream": 1}, {"device_id": 1}
 LAYOUTS = pytest.mark.parametrize("b", [SAME_STREAM, OTHER_STREAM, OTHER_DEVICE], ids=str)
 X = np.array([1.0, -2.0, 3.0], np.float32)
+
+
+@pytest.fixture(autouse=True)
+def idle_streams():
+    """The simulated devices are shared with other tests in this process."""
+    for queue in simulated._queues.values():
+        queue.clear()
 
 
 def model(body, outputs="y"):
@@ -70,7 +78,7 @@ def test_the_host_cannot_read_the_devices_memory():
         "import ctypes; from sdk_docs.examples.simulated_device import Stream;"
         "ctypes.string_at(Stream(0, 0).allocate(8), 8)"
     )
-    assert subprocess.run([sys.executable, "-c", program], check=False).returncode < 0
+    assert subprocess.run([sys.executable, "-c", program], cwd=ROOT).returncode < 0
 
 
 def test_one_partition_costs_one_copy_each_way_and_one_wait():

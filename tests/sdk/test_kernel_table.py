@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from onnx import numpy_helper
 
-import ort_core as ort
 from ort_core.errors import Fail, InvalidArgument, InvalidGraph, Unsupported
 from ort_core.testing import node_model, run_model
 from ort_core.testing.leaks import find_leak
@@ -77,7 +76,5 @@ def test_failures_name_the_node_and_leak_nothing(table):
 
 
 def test_an_unknown_option_is_refused_with_the_valid_ones(table):
-    ort.register_execution_provider_library("tabled", table)
     with pytest.raises(InvalidArgument, match="Its options: greeting, offset"):
-        ort.InferenceSession(scaling(), providers=[("tabled", {"ofset": 1})])
-    ort.unregister_execution_provider_library("tabled")
+        run_model(table, scaling(), {"x": X}, {"ofset": 1})
