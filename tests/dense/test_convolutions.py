@@ -1,14 +1,11 @@
 """Convolutions and pools against float64 NumPy."""
 
-from unittest import mock
-
 import numpy as np
 import pytest
 
 from ort_core.errors import InvalidArgument
-from ort_provider_cpu.dense import convolution
 from ort_provider_cpu.dense.convolution import Method
-from tests.support.dense import INF, NAN, Nodes, each_isa, floats
+from tests.support.dense import INF, NAN, Nodes, each_isa, floats, with_method
 
 
 def listed(**attributes):
@@ -100,10 +97,6 @@ def test_depthwise_convolutions(isa, taps, stride, dilation):
         cases = [{"x": floats(2, channels, *[6, width][-rank:])} for width in (1, 8, 61)]
         nodes = Nodes(text, w=floats(channels, 1, *kernel), b=floats(channels))
         nodes.check(*cases, isa=isa, steps="transpose conv transpose")
-
-
-def with_method(method):
-    return mock.patch.object(convolution, "_fastest_method", return_value=method)
 
 
 @each_isa

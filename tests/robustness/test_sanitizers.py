@@ -12,7 +12,7 @@ from tests.support import wheels
 NATIVE = wheels.ROOT / "ort_bridge/native"
 SANITIZE = "-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
 # Every quick test of native code. The others start compilers, or count threads and memory.
-SUITES = ["bridge", "cpu_*", "loading", "ml", "operators", "passes", "sdk/test_devices.py"]
+SUITES = ["bridge", "cpu_*", "dense", "loading", "ml", "operators", "passes", "sdk/test_devices.py"]
 SUITES += ["session/test_running.py", "robustness/test_mutations.py"]
 
 

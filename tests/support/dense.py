@@ -9,6 +9,7 @@ import pytest
 from onnx import helper
 
 import ort_core
+from ort_provider_cpu.dense import convolution
 from ort_provider_cpu.isa import VARIABLE
 from ort_provider_cpu.plan import Plan
 from tests.support.native_steps import ISAS
@@ -22,6 +23,11 @@ NAN, INF = np.nan, np.inf
 
 def floats(*shape, seed=0):
     return np.asarray(np.random.default_rng([seed, *shape]).standard_normal(shape), np.float32)
+
+
+def with_method(method):
+    """Sessions made meanwhile run every plain convolution by this method."""
+    return mock.patch.object(convolution, "_fastest_method", return_value=method)
 
 
 def _widened(arrays):

@@ -162,6 +162,39 @@ void finish_when_due(const GemmKernels *kernels, const Epilogue *epilogue, Rows 
     *finished = done.columns;
 }
 
+static bool is_unpacked_row(const Gemm *gemm) {
+    return !gemm->packed && !gemm->source && row_count(gemm) == 1;
+}
+
+/* How many of the columns that are `left` the next strip takes. */
+static int64_t strip_columns(const GemmKernels *kernels, const Gemm *gemm, int64_t rows,
+                             int64_t left) {
+    int64_t row_width = kernels->row_panels * kernels->panel_width;
+    if (rows == 1 && gemm->packed && left >= row_width)
+        return row_width;
+    return min_i64(left, is_unpacked_row(gemm) ? UNPACKED_COLUMNS : kernels->panel_width);
+}
+
+static void multiply_slab(const GemmKernels *kernels, const Gemm *gemm, Slab slab, Span columns,
+                          Strip *strip, float *scratch) {
+    int64_t width = kernels->panel_width;
+    if (is_unpacked_row(gemm)) {
+        kernels->multiply_unpacked_row(strip, &gemm->matrix, slab);
+        return;
+    }
+    if (gemm->packed) {
+        int64_t padded = slab.columns < width ? round_up(slab.columns, kernels->lanes) : width;
+        strip->b =
+            gemm->packed + slab.first_column * gemm->taps * gemm->run + slab.first_row * padded;
+        aim_prefetch(gemm, width, slab, columns, strip);
+    } else {
+        gemm->pack(gemm->source ? gemm->source : &gemm->matrix, slab, scratch);
+        strip->b = scratch;
+        strip->ahead = (uintptr_t)scratch;
+    }
+    kernels->multiply(strip);
+}
+
 static void multiply_piece(const GemmKernels *kernels, const Gemm *gemm, Piece piece,
                            float *scratch) {
     const float *a[MOST_BLOCK_ROWS];
@@ -171,35 +204,23 @@ static void multiply_piece(const GemmKernels *kernels, const Gemm *gemm, Piece p
 
     int64_t width = kernels->panel_width, depth = gemm->taps * gemm->run;
     Span columns = {piece.first_panel * width, min_i64(piece.end_panel * width, gemm->columns)};
-    int64_t widest = piece.rows == 1 && gemm->packed ? kernels->row_panels * width : width;
     Strip strip = {.rows = piece.rows,
                    .a = a,
                    .spans = spans,
-                   .b = scratch,
                    .panel_stride = depth * width,
-                   .c_offsets = c_offsets,
-                   .ahead = (uintptr_t)scratch};
-    int64_t most_depth = widest > width ? ROW_DEPTH : block_depth(depth);
+                   .c_offsets = c_offsets};
+    int64_t most_depth = row_count(gemm) == 1 && !gemm->source ? ROW_DEPTH : block_depth(depth);
     int64_t begin = 0, finished = columns.begin;
     do {
         int64_t end =
             list_spans(gemm, begin, min_i64(depth, begin + most_depth), spans, &strip.span_count);
         Epilogue epilogue = block_epilogue(gemm, begin == 0, end == depth);
         for (int64_t column = columns.begin; column < columns.end;) {
-            strip.columns =
-                columns.end - column >= widest ? widest : min_i64(width, columns.end - column);
-            Slab slab = {begin, end - begin, column, strip.columns};
-            if (gemm->packed) {
-                int64_t padded =
-                    strip.columns < width ? round_up(strip.columns, kernels->lanes) : width;
-                strip.b = gemm->packed + column * depth + begin * padded;
-                aim_prefetch(gemm, width, slab, columns, &strip);
-            } else {
-                gemm->pack(gemm->source ? gemm->source : &gemm->matrix, slab, scratch);
-            }
+            strip.columns = strip_columns(kernels, gemm, piece.rows, columns.end - column);
             strip.c = gemm->c + column;
             strip.epilogue = epilogue_from(epilogue, column, column);
-            kernels->multiply(&strip);
+            multiply_slab(kernels, gemm, (Slab){begin, end - begin, column, strip.columns}, columns,
+                          &strip, scratch);
             column += strip.columns;
             Rows done = {gemm->c, c_offsets, piece.rows, column};
             finish_when_due(kernels, &epilogue, done, column == columns.end, &finished);

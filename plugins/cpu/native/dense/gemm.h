@@ -124,11 +124,18 @@ typedef struct Strip {
     int64_t ahead_step;
 } Strip;
 
+/* In place of `multiply`, for one row of one run. The matrix has contiguous rows or columns, and
+ * the slab at most UNPACKED_COLUMNS of the latter. */
+typedef void UnpackedRowFunction(const Strip *strip, const Matrix *matrix, Slab slab);
+ISA_DECLARE(UnpackedRowFunction, multiply_unpacked_row);
+enum { UNPACKED_COLUMNS = 2048 };
+
 typedef struct GemmKernels {
     int64_t lanes, panel_width, row_panels;
     void (*multiply)(const Strip *strip); /* with the first pass of the epilogue */
     PackFunction *pack;                   /* of a Matrix */
     SecondPassFunction *second_pass;
+    UnpackedRowFunction *multiply_unpacked_row;
 } GemmKernels;
 ISA_DECLARE(const GemmKernels, gemm_kernels);
 

@@ -130,6 +130,13 @@ static OrtbStatus run_matmul(Step *step, const MatMul *params) {
             rows *= count;
             count = 1;
         }
+        if (columns == 1 &&
+            count == 1) { /* a matrix times a column, as that row times its transpose */
+            const OrtbValue *matrix = a;
+            a = b, b = matrix;
+            columns = rows, rows = 1, transposed = true;
+            a_batch = b_batch = 0;
+        }
         broadcast_strides(a_batch, a->shape, batches.rank, batches.a_strides);
         broadcast_strides(b_batch, b->shape, batches.rank, batches.b_strides);
         batches.a_size = rows * depth;

@@ -133,5 +133,10 @@ static void pack(const void *source, Slab slab, float *target) {
     }
 }
 
-const GemmKernels ISA_NAME(gemm_kernels) = {LANES,    PANEL_WIDTH, ROW_PANELS,
-                                            multiply, pack,        ISA_NAME(second_pass)};
+const GemmKernels ISA_NAME(gemm_kernels) = {LANES,
+                                            PANEL_WIDTH,
+                                            ROW_PANELS,
+                                            multiply,
+                                            pack,
+                                            ISA_NAME(second_pass),
+                                            ISA_NAME(multiply_unpacked_row)};
