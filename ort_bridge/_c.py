@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import atexit
-import functools
 import importlib
 import importlib.machinery
 import importlib.util
 import sys
 from collections.abc import Callable
+from types import TracebackType
 from typing import Any
 
 from ort_bridge import dtypes
-from ort_bridge.errors import BY_STATUS, Fail, OrtError, OutOfMemory
+from ort_bridge.errors import _BY_STATUS, Fail, InvalidArgument, OrtError, OutOfMemory, _plain_class
 
 _native = importlib.import_module("ort_bridge._native")
 ffi: Any = _native.ffi
@@ -35,7 +35,15 @@ def address(pointer: Any) -> int:
 
 def encode(text: str) -> bytes:
     """Bytes of a model that were not UTF-8 come back as they were."""
-    return text.encode("utf-8", "surrogateescape")
+    try:
+        return text.encode("utf-8", "surrogateescape")
+    except UnicodeEncodeError as error:
+        raise InvalidArgument(f"{text[:80]!r} has no UTF-8 form: {error.reason}") from None
+
+
+def without_nul(text: str) -> str:
+    """For a C string, which a NUL would end: "Relu" and a NUL and more must not read as "Relu"."""
+    return text.replace("\0", "\N{SYMBOL FOR NULL}")
 
 
 def decode(pointer: Any, size: int | None = None) -> str:
@@ -47,9 +55,9 @@ def make_error(status: int, message: bytes, cause: BaseException | None) -> Base
     """The exception for a failed call. `cause` is what a Python callback raised inside it."""
     if cause is not None and not isinstance(cause, Exception):
         return cause  # Ctrl-C or SystemExit
-    kind = BY_STATUS.get(status, Fail)
+    kind = _BY_STATUS.get(status, Fail)
     if isinstance(cause, OrtError) and cause.status == status:
-        kind = type(cause)
+        kind = _plain_class(cause)
     error = kind(message.decode("utf-8", "replace") or f"status {status}, with no message")
     error.__cause__ = cause
     return error
@@ -71,31 +79,33 @@ def _report(call: Any, error: BaseException) -> int:
         status = (OutOfMemory if isinstance(error, MemoryError) else Fail).status
         message = f"{type(error).__name__}: {error}"
     marshal.swap_exception(address(call), error)
-    return int(host.fail(call, status, message.encode("utf-8", "backslashreplace")))
+    return int(host.fail(call, status, without_nul(message).encode("utf-8", "backslashreplace")))
 
 
-def fallible(call_index: int) -> Callable[[Callable[..., None]], None]:
-    """Implement the `extern "Python"` function of the same name, which returns an OrtbStatus.
+def callback(call_index: int, *, has_status: bool = True) -> Callable[[Callable[..., None]], None]:
+    """Implement the `extern "Python"` function of the same name, which takes an `OrtbCall *`.
 
-    Left to itself cffi would print an exception and return 0, which reads as success.
+    Left to itself cffi would print an exception and return 0, which reads as success. A `try` would
+    not do: a Ctrl-C that came during native code is raised before the function's first line.
     """
+    success, failure = (0, Fail.status) if has_status else (None, None)
+
+    def report(_: type, error: BaseException, traceback: TracebackType) -> int | None:
+        status = _report(traceback.tb_frame.f_locals["arguments"][call_index], error)
+        return status if has_status else None
 
     def define(function: Callable[..., None]) -> None:
-        @functools.wraps(function)
-        def guarded(*arguments: Any) -> int:
-            try:
-                function(*arguments)
-            except BaseException as error:
-                return _report(arguments[call_index], error)
-            return 0
+        def enter(*arguments: Any) -> int | None:
+            function(*arguments)
+            return success
 
-        ffi.def_extern(error=Fail.status)(guarded)
+        ffi.def_extern(name=function.__name__, error=failure, onerror=report)(enter)
 
     return define
 
 
-def infallible(function: Callable[..., None]) -> None:
-    """Implement the `extern "Python"` function of the same name, which returns nothing."""
+def finalizer(function: Callable[..., None]) -> None:
+    """Likewise for one that frees something. As in `__del__`, an exception can only be printed."""
     ffi.def_extern(onerror=lambda *raised: sys.excepthook(*raised))(function)
 
 

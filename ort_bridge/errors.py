@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from types import FunctionType
 from typing import ClassVar
 
 
@@ -71,7 +72,7 @@ class ProviderCrashedError(OrtError):
     status = 9
 
 
-BY_STATUS: dict[int, type[OrtError]] = {
+_BY_STATUS: dict[int, type[OrtError]] = {
     error.status: error
     for error in (
         Fail,
@@ -85,3 +86,16 @@ BY_STATUS: dict[int, type[OrtError]] = {
         ProviderCrashedError,
     )
 }
+
+
+def _plain_class(error: OrtError) -> type[OrtError]:
+    """The error's class, or its nearest base that can be made from a message and shows it."""
+    return next(
+        kind
+        for kind in type(error).__mro__
+        if issubclass(kind, OrtError)
+        and not any(
+            isinstance(getattr(kind, name), FunctionType)
+            for name in ("__new__", "__init__", "__str__")
+        )
+    )

@@ -9,6 +9,7 @@ import numpy as np
 from ort_bridge import dtypes
 from ort_bridge._c import encode, ffi, host
 from ort_bridge.dtypes import Array
+from ort_bridge.errors import InvalidArgument
 from ort_bridge.graph import Graph, Value, ValueType
 
 Data = bytes | bytearray | memoryview | Array
@@ -82,9 +83,15 @@ class _Describer:
                 return item.shape, item.tolist()
             raw = np.ascontiguousarray(item).reshape(-1).view(np.uint8)
             return str(item.dtype), item.shape, murmurhash3_x64_128(raw)
-        return [self.attribute(entry) for entry in item] if isinstance(item, list) else item
+        return list(map(self.attribute, item)) if isinstance(item, list | tuple) else item
 
 
 def fingerprint(graph: Graph) -> bytes:
     """16 bytes that cover structure, attributes, types and the weights' contents, but no names."""
+    if missing := graph.captures():
+        # Without its weights, one model's fingerprint would be another's.
+        raise InvalidArgument(
+            f"the graph reads {missing[0].name!r}, which is neither an input nor a constant. Take "
+            "the fingerprint before constant_copied; that of a body, through Graph.around."
+        )
     return murmurhash3_x64_128(encode(ascii(_Describer().graph(graph))))

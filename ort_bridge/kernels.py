@@ -24,7 +24,14 @@ import numpy as np
 import numpy.typing as npt
 
 from ort_bridge.dtypes import ONNX_NAMES, DType
-from ort_bridge.errors import Fail, InvalidArgument, InvalidGraph, OrtError, OutOfMemory
+from ort_bridge.errors import (
+    Fail,
+    InvalidArgument,
+    InvalidGraph,
+    OrtError,
+    OutOfMemory,
+    _plain_class,
+)
 from ort_bridge.graph import Node
 
 if TYPE_CHECKING:
@@ -44,7 +51,7 @@ def blame(node: Node, error: Exception, bad_value: type[OrtError] = InvalidArgum
     """The typed error, naming the node, for an exception that its kernel raised."""
     kind: type[OrtError]
     if isinstance(error, OrtError):
-        kind = type(error)
+        kind = _plain_class(error)
     elif isinstance(error, MemoryError):
         kind = OutOfMemory
     elif isinstance(error, ValueError | IndexError | ArithmeticError):

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from ort_bridge.errors import InvalidArgument
+
 OptionValue: TypeAlias = str | int | float | bool
 
 KINDS: tuple[type, ...] = (str, int, float, bool)
@@ -15,6 +17,8 @@ _TRUTH = {"1": True, "true": True, "0": False, "false": False}
 
 def parse_option(kind: type, text: str) -> OptionValue:
     """Raises ValueError, saying what was expected."""
+    if "\0" in text:
+        raise ValueError("text without a NUL")
     try:
         value: OptionValue = _TRUTH[text.lower()] if kind is bool else kind(text)
     except (KeyError, ValueError):
@@ -34,3 +38,19 @@ class Option:
     choices: Sequence[OptionValue] = ()
     affects_artifacts: bool = True
     """False leaves it out of the cache's keys: a stream, a memory limit, where the cache lies."""
+
+    def __post_init__(self) -> None:
+        kind = type(self.default)
+        if kind not in KINDS:
+            raise InvalidArgument(
+                f"the default of option {self.name!r} is {self.default!r}; "
+                "expected a str, int, float or bool"
+            )
+        for choice in self.choices:
+            if not isinstance(choice, (int, float) if kind is float else kind) or "|" in str(
+                choice
+            ):
+                raise InvalidArgument(
+                    f"a choice of option {self.name!r} is {choice!r}; expected {kind.__name__}, "
+                    "as its default is, and without '|'"
+                )

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 
 from ort_bridge.backend import Backend, Executable
-from ort_bridge.errors import Unsupported
-from ort_bridge.graph import Graph, Node, Value
+from ort_bridge.dtypes import ONNX_NAMES, STRING, DType
+from ort_bridge.errors import Fail, Unsupported
+from ort_bridge.graph import Graph, Kind, Node, Shape, Value
 from ort_bridge.kernels import BoundKernel, KernelRegistry, Verdict
+from ort_bridge.values import DeviceTensor
 
 if TYPE_CHECKING:
     from ort_bridge.call import Call
@@ -34,7 +36,7 @@ class _Step(NamedTuple):
     done: list[Value]
 
 
-class KernelSequence(Executable):
+class _KernelSequence(Executable):
     def __init__(
         self,
         call: Call,
@@ -63,12 +65,41 @@ class KernelSequence(Executable):
             results = kernel(call, [held[value] for value in reads])
             for value, result in zip(node.outputs, results, strict=True):
                 if value is not None:
+                    _check(node, value, result)
                     held[value] = _read_only(result)
             for value in done:
                 del held[value]
             if start:
                 call.profile_node(node.name, node.op_type, start)
         return [held[value] for value in self._graph.outputs]
+
+
+def _spell(dtype: DType | None, shape: Shape | None) -> str:
+    name = "?" if dtype is None else ONNX_NAMES.get(dtype, dtype)
+    sizes = ", ".join(str(size) if isinstance(size, int) else "?" for size in shape or ())
+    return f"tensor({name})" + ("" if shape is None else f" [{sizes}]")
+
+
+def _check(node: Node, value: Value, result: Any) -> None:
+    """The host checks only what leaves the partition, and by then would blame another node."""
+    if value.type.kind is not Kind.TENSOR:
+        return
+    if isinstance(result, np.ndarray | DeviceTensor):
+        dtype = STRING if result.dtype.kind in "UST" else result.dtype
+        shape = result.shape if value.shape is None else value.shape
+        if (
+            (value.dtype is None or value.dtype == dtype)
+            and len(shape) == len(result.shape)
+            and all(a == b for a, b in zip(shape, result.shape, strict=True) if isinstance(a, int))
+        ):
+            return
+        given = _spell(dtype, result.shape)
+    elif isinstance(result, list):
+        given = "a sequence"
+    else:
+        given = "nothing" if result is None else type(result).__name__
+    expected = _spell(value.dtype, value.shape)
+    raise Fail(f"a kernel returned {given} for {value.name!r} of {node}; expected {expected}")
 
 
 def _read_only(result: Any) -> Any:
@@ -89,4 +120,4 @@ class KernelBackend(Backend):
         return kernel if isinstance(kernel, str) else True
 
     def compile(self, call: Call, graph: Graph) -> Executable:
-        return KernelSequence(call, graph, self.kernels, self.settings.options)
+        return _KernelSequence(call, graph, self.kernels, self.settings.options)

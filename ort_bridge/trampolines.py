@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ort_bridge._c import address, decode, encode, fallible, ffi, host, infallible, lib
+from ort_bridge._c import address, callback, decode, encode, ffi, finalizer, host, lib
 from ort_bridge.backend import Backend, Direction, Executable, Settings
 from ort_bridge.call import Call
 from ort_bridge.errors import Fail
@@ -91,12 +91,12 @@ class NativeFunction:
         weakref.finalize(self, _held.pop, self.state).atexit = False
 
 
-@fallible(1)
+@callback(1)
 def sdk_probe(context: Any, call: Any) -> None:
     _get(context).backend.probe()
 
 
-@fallible(1)
+@callback(1)
 def sdk_create(context: Any, pointer: Any, flat: Any, out: Any) -> None:
     table = _get(context)
     settings = Settings(
@@ -123,7 +123,7 @@ def sdk_create(context: Any, pointer: Any, flat: Any, out: Any) -> None:
     out.state = _hold(_Instance(backend, texts))
 
 
-@fallible(1)
+@callback(1)
 def sdk_claim(instance: Any, pointer: Any, flat: Any, claims: Any) -> None:
     graph = GraphReader(flat).graph
     indices = [index for index in range(flat.node_count) if claims[index] == lib.ORTB_OFFERED]
@@ -138,7 +138,7 @@ def sdk_claim(instance: Any, pointer: Any, flat: Any, claims: Any) -> None:
             claims[index] = lib.ORTB_CLAIMED
 
 
-@fallible(1)
+@callback(1)
 def sdk_compile(instance: Any, pointer: Any, flat: Any, out: Any) -> None:
     reader = GraphReader(flat)
     with Call(pointer, reader) as call:
@@ -157,7 +157,7 @@ def sdk_compile(instance: Any, pointer: Any, flat: Any, out: Any) -> None:
     out.state = _hold(_Function(executable.run, flat.input_count, flat.output_count, executable))
 
 
-@fallible(1)
+@callback(1)
 def sdk_run(state: Any, pointer: Any, inputs: Any, outputs: Any) -> None:
     function = _get(state)
     with Call(pointer) as call:
@@ -168,33 +168,33 @@ def sdk_run(state: Any, pointer: Any, inputs: Any, outputs: Any) -> None:
     write_values(pointer, results, outputs)
 
 
-@infallible
+@finalizer
 def sdk_release(instance: Any, state: Any) -> None:
     _held.pop(address(state)).executable.close()
 
 
-@infallible
+@finalizer
 def sdk_destroy(instance: Any) -> None:
     _held.pop(address(instance)).backend.close()
 
 
-@fallible(1)
+@callback(1)
 def sdk_device_allocate(instance: Any, call: Any, size: int, out: Any) -> None:
     out[0] = ffi.cast("void *", _get(instance).backend.device.allocate(size))
 
 
-@infallible
+@finalizer
 def sdk_device_free(instance: Any, memory: Any) -> None:
     _get(instance).backend.device.free(address(memory))
 
 
-@fallible(1)
+@callback(1)
 def sdk_device_copy(
     instance: Any, call: Any, target: Any, source: Any, size: int, way: int
 ) -> None:
     _get(instance).backend.device.copy(address(target), address(source), size, Direction(way))
 
 
-@fallible(1)
+@callback(1)
 def sdk_device_synchronize(instance: Any, call: Any) -> None:
     _get(instance).backend.device.synchronize()

@@ -134,6 +134,20 @@ def items(header: str) -> list[Item]:
     return found
 
 
+def struct_sizes(header: str, name: str) -> list[int]:
+    """For each minor, where the fields that it has of a struct end."""
+    ffi: Any = cffi.FFI()
+    ffi.cdef(cdef(header))
+    text = _COMMENT.sub("", declarations(header))
+    (body,) = (body for _, found, body in _STRUCT.findall(text) if found == name)
+    ends = [
+        (_minor(declaration), field.offset + ffi.sizeof(field.type))
+        for declaration, (_, field) in zip(body.split(";"), ffi.typeof(name).fields, strict=False)
+    ]
+    newest = max(map(int, ["0", *_SINCE.findall(text)]))
+    return [max(end for since, end in ends if since <= minor) for minor in range(newest + 1)]
+
+
 def hash_chain(found: list[Item], major: int) -> list[str]:
     """One hash a minor: each covers the hash before it, and the items that its minor added."""
     hashes = []

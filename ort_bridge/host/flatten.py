@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ort_bridge import dtypes
-from ort_bridge._c import encode, ffi, lib
+from ort_bridge._c import encode, ffi, lib, without_nul
 from ort_bridge.graph import Dim, Graph, Node, Value, ValueType
 from ort_bridge.values import Ref, pointer_of, to_abi
 
@@ -31,7 +31,7 @@ class CMemory:
     def text(self, text: str) -> Any:
         pointer = self._texts.get(text)
         if pointer is None:
-            pointer = self._texts[text] = ffi.new("char[]", encode(text))
+            pointer = self._texts[text] = ffi.new("char[]", encode(without_nul(text)))
         return pointer
 
     def type(self, known: ValueType) -> Any:
@@ -135,7 +135,8 @@ class FlatGraph:
             data = memory.new("OrtbValue *[]", [pointer_of(memory.keep(to_abi(i))) for i in items])
         elif isinstance(first, str):
             kinds = lib.ORTB_ATTRIBUTE_STRING, lib.ORTB_ATTRIBUTE_STRINGS
-            data = memory.new("OrtbString[]", [(t, len(t) - 1) for t in map(memory.text, items)])
+            texts = [memory.new("char[]", encode(text)) for text in items]
+            data = memory.new("OrtbString[]", [(text, len(text) - 1) for text in texts])
         elif isinstance(first, float | np.floating):
             kinds = lib.ORTB_ATTRIBUTE_FLOAT, lib.ORTB_ATTRIBUTE_FLOATS
             data = memory.new("float[]", items)
@@ -148,7 +149,7 @@ class FlatGraph:
 def _unique_names(values: Sequence[Value]) -> list[str]:
     names: dict[str, None] = {}
     for index, value in enumerate(values):
-        name = value.name.replace("\0", " ")
+        name = without_nul(value.name)
         while name in names or not name:
             name = f"{name}_{index}"
         names[name] = None

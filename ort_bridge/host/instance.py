@@ -11,7 +11,7 @@ from ort_bridge import dtypes
 from ort_bridge._c import address, check, decode, encode, ffi, lib, marshal
 from ort_bridge.call import Call
 from ort_bridge.dtypes import DType
-from ort_bridge.errors import OrtError
+from ort_bridge.errors import Fail, OrtError
 from ort_bridge.graph import Graph, Node, Value
 from ort_bridge.host import services
 from ort_bridge.host.flatten import CMemory, FlatGraph
@@ -140,21 +140,24 @@ class Instance:
         outputs = ffi.new("OrtbPlace[]", [place] * len(graph.outputs))
         out = ffi.new("OrtbExecutable *", {"input_places": inputs, "output_places": outputs})
         job = services.Job(FlatGraph(graph), compile_body, expendable)
-        table = self.table.pointer
+        made = ffi.new("int32_t *")
+        owner = ffi.gc(out, _releaser(self.live, made, job.programs))
         with self._call("compile its partition") as call, services.serving(call, job):
-            check(call, table.compile(self._state, call, job.flat.pointer, out))
-            owner = ffi.gc(out, _releaser(self.live, job.programs))
-        run, state = (out.run, out.run_state) if out.run else (table.run, out.state)
+            check(call, lib.ortb_live_compile(call, job.flat.pointer, out, made))
+            if wrong := {*inputs, *outputs} - {lib.ORTB_ON_HOST, lib.ORTB_ON_DEVICE}:
+                raise Fail(f"{min(wrong)} is not a place for an input or output")
+        run, state = (out.run, out.run_state) if out.run else (self.table.pointer.run, out.state)
         places = [[p if self.device else place for p in given] for given in (inputs, outputs)]
         return Compiled(self, run, state, places[0], places[1], owner)
 
 
-def _releaser(live: Any, bodies: list[Program]) -> Callable[[Any], None]:
+def _releaser(live: Any, made: Any, bodies: list[Program]) -> Callable[[Any], None]:
     # An explicit reference, since the collector may finalise the members of a cycle in any order.
     held = lib.ortb_live_retain(live)
 
     def release(executable: Any) -> None:
-        lib.ortb_live_release_executable(held, executable.state)
+        if made[0]:
+            lib.ortb_live_release_executable(held, executable.state)
         bodies.clear()
         lib.ortb_live_release(held)
 

@@ -67,6 +67,9 @@ class Runtime:
         call = not_null(lib.ortb_call_open(self.pointer, live))
         try:
             yield call
+            ignored = marshal.swap_exception(address(call), None)
+            if ignored is not None and not isinstance(ignored, Exception):
+                raise ignored  # Ctrl-C, in a service whose failure the provider did not pass on
             check(call, lib.ortb_call_settle(call))
         finally:
             marshal.swap_exception(address(call), None)

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from ort_bridge._c import address, decode, fallible, ffi, host, infallible, lib
-from ort_bridge.errors import Fail
+from ort_bridge import dtypes
+from ort_bridge._c import address, callback, decode, ffi, host, lib
+from ort_bridge.errors import Fail, Unsupported
 from ort_bridge.graph import Graph, Value
 from ort_bridge.hashing import fingerprint
 from ort_bridge.host.flatten import FlatGraph
@@ -20,6 +21,8 @@ from ort_bridge.values import pointer_of, to_abi
 if TYPE_CHECKING:
     from ort_bridge.host.instance import Instance
     from ort_bridge.host.program import Program
+
+_PROTOBUF_LIMIT = 2**31
 
 
 class ArtifactStore(Protocol):
@@ -36,6 +39,7 @@ class Job:
     expendable: Collection[Value] = ()
     reasons: dict[int, str] = field(default_factory=dict)
     programs: list[Program] = field(default_factory=list)
+    constants_given_up: bool = False
 
 
 instances: weakref.WeakValueDictionary[int, Instance] = weakref.WeakValueDictionary()
@@ -60,6 +64,14 @@ def _graph(call: Any, pointer: Any) -> Graph:
     return graph
 
 
+def _whole_graph(call: Any, pointer: Any) -> Graph:
+    """Without its weights, one model's fingerprint would be another's."""
+    graph, job = _graph(call, pointer), _jobs[address(call)]
+    if job.constants_given_up and graph is job.flat.graph:
+        raise Fail("ask for a graph's fingerprint or ONNX bytes before constant_copied")
+    return graph
+
+
 def _cache(call: Any) -> ArtifactStore:
     instance = instances.get(address(lib.ortb_call_live(call)))
     if instance is None or instance.cache is None:
@@ -72,35 +84,44 @@ def _give_bytes(data: bytes | memoryview, out: Any) -> None:
     out[0] = host.value_retain(pointer_of(ref))
 
 
-@infallible
+@callback(0, has_status=False)
 def ortb_py_decline(call: Any, node: int, reason: Any) -> None:
     if (job := _jobs.get(address(call))) and reason:
         job.reasons[node] = decode(reason)
 
 
-@infallible
+@callback(0, has_status=False)
 def ortb_py_constant_copied(call: Any, graph: Any, index: int) -> None:
     job = _jobs.get(address(call))
     if job and graph == job.flat.pointer and 0 <= index < len(job.flat.values):
+        job.constants_given_up = True
         value = job.flat.values[index]
         if value in job.expendable:
             value.constant = None
             job.flat.drop_constant(index)
 
 
-@fallible(0)
+@callback(0)
 def ortb_py_graph_fingerprint(call: Any, graph: Any, out: Any) -> None:
-    ffi.memmove(out, fingerprint(_graph(call, graph)), 16)
+    ffi.memmove(out, fingerprint(_whole_graph(call, graph)), 16)
 
 
-@fallible(0)
+@callback(0)
 def ortb_py_graph_to_onnx(call: Any, graph: Any, out: Any) -> None:
     from ort_bridge.onnx_export import to_model_proto
 
-    _give_bytes(to_model_proto(_graph(call, graph)).SerializeToString(), out)
+    whole = _whole_graph(call, graph)
+    weights = {value: value.constant for node in whole.walk() for value in node.inputs if value}
+    size = sum(dtypes.byte_size(w.dtype, w.shape) for w in weights.values() if w is not None)
+    if size >= _PROTOBUF_LIMIT:
+        raise Unsupported(
+            f"the graph has {size / 2**30:.1f} GiB of weights, and one ONNX message holds 2 GiB. "
+            "Use another provider, or split the model."
+        )
+    _give_bytes(to_model_proto(whole).SerializeToString(), out)
 
 
-@fallible(0)
+@callback(0)
 def ortb_py_compile_subgraph(call: Any, body: Any, out: Any) -> None:
     graph, job = _graph(call, body), _jobs[address(call)]
     if job.compile_body is None or graph is job.flat.graph:
@@ -109,7 +130,7 @@ def ortb_py_compile_subgraph(call: Any, body: Any, out: Any) -> None:
     out[0] = job.programs[-1].pointer
 
 
-@fallible(0)
+@callback(0)
 def ortb_py_cache_load(call: Any, key: Any, key_size: int, out: Any) -> None:
     artifact = _cache(call).load(bytes(ffi.buffer(key, key_size)))
     out[0] = ffi.NULL
@@ -117,6 +138,6 @@ def ortb_py_cache_load(call: Any, key: Any, key_size: int, out: Any) -> None:
         _give_bytes(artifact, out)
 
 
-@fallible(0)
+@callback(0)
 def ortb_py_cache_store(call: Any, key: Any, key_size: int, data: Any, size: int) -> None:
     _cache(call).store(bytes(ffi.buffer(key, key_size)), memoryview(ffi.buffer(data, size)))

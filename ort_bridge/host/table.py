@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ort_bridge._c import check, decode, ffi
+from ort_bridge._c import check, decode, ffi, lib
 from ort_bridge.abi.record import AbiRecord, incompatibility
 from ort_bridge.errors import AbiMismatchError, InvalidArgument, ProviderUnavailableError
 from ort_bridge.hooks import hookimpl
@@ -15,6 +15,8 @@ from ort_bridge.host.runtime import Runtime
 from ort_bridge.options import KINDS, Option, OptionValue, parse_option
 
 _REQUIRED = ("name", "version", "create", "claim", "compile", "run", "release", "destroy")
+_tables: list[Any] = []
+"""For ever, like the originals: a device tensor may outlive every Python object of a provider."""
 
 
 class NativePlugin:
@@ -42,11 +44,15 @@ class ProviderTable:
     def __init__(self, table_address: int | None) -> None:
         if not table_address:
             raise AbiMismatchError("refused this host in the handshake")
-        self.pointer = table = ffi.cast("OrtbProvider *", table_address)
-        claimed = decode(table.abi_hash) if table.abi_hash else ""
-        self.record = AbiRecord(table.abi_major, table.abi_minor, claimed)
+        theirs = ffi.cast("OrtbProvider *", table_address)
+        claimed = decode(theirs.abi_hash) if theirs.abi_hash else ""
+        self.record = AbiRecord(theirs.abi_major, theirs.abi_minor, claimed)
         if reason := incompatibility(self.record):
             raise AbiMismatchError(f"{reason} ({self.record} in its table)")
+        # An older provider's table is shorter. In this copy, the slots that it lacks are NULL.
+        self.pointer = table = ffi.new("OrtbProvider *")
+        ffi.memmove(table, theirs, lib.ortb_provider_size(self.record.minor))
+        _tables.append(table)
         if missing := [slot for slot in _REQUIRED if not getattr(table, slot)]:
             raise AbiMismatchError(
                 f"leaves required slots of its table empty: {', '.join(missing)}"
@@ -55,7 +61,9 @@ class ProviderTable:
         try:
             specs = (table.options[index] for index in range(table.option_count))
             self.options = {option.name: option for option in map(_option, specs)}
-        except (ValueError, IndexError, RuntimeError) as error:  # RuntimeError: cffi met NULL
+            if len(self.options) != table.option_count:
+                raise ValueError("two have one name")
+        except (ValueError, RuntimeError) as error:  # RuntimeError: cffi met NULL
             raise AbiMismatchError(f"declares a malformed option ({error})") from error
 
     def probe(self) -> None:
@@ -86,6 +94,8 @@ class ProviderTable:
 
 
 def _option(spec: Any) -> Option:
+    if spec.kind not in range(len(KINDS)):
+        raise ValueError(f"{spec.kind} is not a kind of option")
     kind = KINDS[spec.kind]
     choices = decode(spec.choices).split("|") if spec.choices else []
     return Option(

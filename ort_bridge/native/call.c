@@ -42,6 +42,7 @@ static void replace_message(OrtbCall *call, char *message) {
     ortb_lock();
     char *old = call->run->message;
     call->run->message = message;
+    call->run->message_is_stale = false;
     ortb_unlock();
     free(old);
 }
@@ -64,13 +65,20 @@ OrtbStatus ortb_failf(OrtbCall *call, OrtbStatus status, const char *format, ...
 }
 
 const char *ortb_error_message(OrtbCall *call) {
-    return call->run->message ? call->run->message : "";
+    return call->run->message && !call->run->message_is_stale ? call->run->message : "";
+}
+
+/* Nothing is freed: an enclosing call may hold the message, and the exception needs the GIL. */
+void ortb_forget_failure(Run *run) {
+    if (run->message)
+        run->message_is_stale = run->exception_is_stale = true;
 }
 
 static void write_line(const OrtbSession *session, OrtbLogLevel level, const char *source,
                        const char *message) {
     char letter = level >= ORTB_LOG_VERBOSE && level <= ORTB_LOG_FATAL ? "VIWEF"[level] : '?';
-    fprintf(stderr, "[%c:ort-core:%s] %s: %s\n", letter, session->log_id, source, message);
+    fprintf(stderr, "[%c:ort-core:%s] %s: %s\n", letter, session->log_id, source,
+            message ? message : "");
 }
 
 void ortb_log(OrtbCall *call, OrtbLogLevel level, const char *message) {

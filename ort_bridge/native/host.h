@@ -58,6 +58,8 @@ typedef struct OrtbUsage {
 } OrtbUsage;
 
 extern const OrtbProviderHost ortb_host;
+/* How many bytes of an OrtbProvider exist in a minor that this host accepts. */
+uint64_t ortb_provider_size(uint32_t minor);
 
 OrtbSession *ortb_session_new(int32_t thread_count, uint64_t spin_ns, OrtbLogLevel log_level,
                               const char *log_id);
@@ -73,7 +75,6 @@ void ortb_profile_start(OrtbSession *session);
 /* Stops recording, and hands the rows to the caller. */
 OrtbProfileRow *ortb_profile_stop(OrtbSession *session, int64_t *out_count);
 void ortb_profile_free(OrtbProfileRow *rows, int64_t count);
-uint64_t ortb_clock_ns(void);
 
 /* A context for calls made outside a run. `live` may be NULL. */
 OrtbCall *ortb_call_open(OrtbSession *session, OrtbLive *live);
@@ -86,15 +87,15 @@ OrtbLive *ortb_call_live(OrtbCall *call);
 OrtbLive *ortb_live_new(OrtbSession *session, const OrtbProvider *table, const char *name);
 /* Calls the provider's `create`. `call` was opened on `live`. */
 OrtbStatus ortb_live_create(OrtbCall *call, const OrtbSettings *settings);
+/* Calls its `compile`. Ctrl-C can lose a result on its way to Python, but not `out_made`. */
+OrtbStatus ortb_live_compile(OrtbCall *call, const OrtbGraph *graph, OrtbExecutable *out_executable,
+                             int32_t *out_made);
 const OrtbInstance *ortb_live_instance(OrtbLive *live);
 OrtbLive *ortb_live_retain(OrtbLive *live);
 void ortb_live_release(OrtbLive *live);
 void ortb_live_release_executable(OrtbLive *live, void *executable);
 /* From now on nothing is given back to providers: Python's cannot be called while it shuts down. */
 void ortb_stop_releasing(void);
-
-/* The instance in whose device memory a tensor lies, or NULL. */
-OrtbLive *ortb_value_owner(const OrtbValue *value);
 
 /* ORTB_DECLARATIONS_END */
 

@@ -45,6 +45,8 @@ typedef struct Run {
     OrtbLogLevel log_level;
     char *message;
     void *exception; /* the Python exception behind `message`, if any */
+    /* A provider has got over these, so they say nothing of a later failure. */
+    atomic_bool message_is_stale, exception_is_stale;
     const atomic_int *terminate;
     bool (*interrupted)(struct Run *run); /* looks for Ctrl-C; may be NULL */
     _Atomic uint64_t next_poll;
@@ -65,6 +67,7 @@ void ortb_wait(atomic_uint *word, unsigned while_equal);
 void ortb_wake_all(atomic_uint *word);
 void ortb_relax(void);
 int64_t ortb_thread_id(void);
+uint64_t ortb_clock_ns(void);
 uint64_t ortb_coarse_clock_ns(void);
 uint64_t ortb_physical_memory(void);
 int ortb_pin_this_thread(const int32_t *processors, int32_t count); /* 0 or an errno */
@@ -74,6 +77,7 @@ OrtbStatus ortb_fail(OrtbCall *call, OrtbStatus status, const char *message);
 OrtbStatus ortb_failf(OrtbCall *call, OrtbStatus status, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 const char *ortb_error_message(OrtbCall *call);
+void ortb_forget_failure(Run *run);
 void ortb_log(OrtbCall *call, OrtbLogLevel level, const char *message);
 void ortb_session_log(const OrtbSession *session, OrtbLogLevel level, const char *message);
 OrtbStatus ortb_check_cancelled(OrtbCall *call);
@@ -110,6 +114,8 @@ int ortb_value_references(const OrtbValue *value);
 int32_t ortb_value_is_exclusive(const OrtbValue *value);
 /* Whether a user may keep these elements: exclusive, and not pinning a much larger block. */
 bool ortb_value_is_detachable(const OrtbValue *value);
+/* The instance in whose device memory a tensor lies, or NULL. */
+OrtbLive *ortb_value_owner(const OrtbValue *value);
 const char *ortb_dtype_name(OrtbDtype dtype);
 
 /* live.c */

@@ -34,6 +34,13 @@ OrtbStatus ortb_live_create(OrtbCall *call, const OrtbSettings *settings) {
     return ORTB_OK;
 }
 
+OrtbStatus ortb_live_compile(OrtbCall *call, const OrtbGraph *graph, OrtbExecutable *out_executable,
+                             int32_t *out_made) {
+    TRY(call->live->table->compile(call->live->instance.state, call, graph, out_executable));
+    *out_made = 1;
+    return ORTB_OK;
+}
+
 const OrtbInstance *ortb_live_instance(OrtbLive *live) {
     return &live->instance;
 }

@@ -86,6 +86,8 @@ static PyObject *to_python(OrtbValue *value, bool writable) {
 }
 
 static void let_go_of_object(void *object) {
+    if (!Py_IsInitialized())
+        return; /* from a provider's atexit handler or static destructor */
     PyGILState_STATE state = PyGILState_Ensure();
     Py_DECREF((PyObject *)object);
     PyGILState_Release(state);
@@ -274,15 +276,28 @@ static PyObject *py_read_scores(PyObject *Py_UNUSED(module), PyObject *arguments
     return list;
 }
 
-/* swap_exception(call, exception or None) -> the one that the call held, or None. */
+static PyObject *current_exception(const Run *run) {
+    return run->exception_is_stale && !run->was_interrupted ? NULL : run->exception;
+}
+
+/* swap_exception(call, exception or None) -> the one that the call held, or None. Ctrl-C and
+ * SystemExit stop the whole run, even if the provider ignores the failure that they caused. */
 static PyObject *py_swap_exception(PyObject *Py_UNUSED(module), PyObject *arguments) {
     OrtbCall *call;
     PyObject *exception;
     if (!PyArg_ParseTuple(arguments, "O&O", to_pointer, &call, &exception))
         return NULL;
-    PyObject *held = call->run->exception;
-    call->run->exception = exception == Py_None ? NULL : Py_NewRef(exception);
-    return held ? held : Py_NewRef(Py_None);
+    Run *run = call->run;
+    PyObject *held = run->exception;
+    if (held && run->was_interrupted && exception != Py_None)
+        Py_RETURN_NONE;
+    PyObject *result = Py_NewRef(current_exception(run) ? held : Py_None);
+    run->exception = exception == Py_None ? NULL : Py_NewRef(exception);
+    run->exception_is_stale = false;
+    if (run->exception && !PyErr_GivenExceptionMatches(exception, PyExc_Exception))
+        run->was_interrupted = true;
+    Py_XDECREF(held);
+    return result;
 }
 
 static bool run_signal_handlers(Run *run) {
@@ -350,7 +365,7 @@ static PyObject *py_run(PyObject *Py_UNUSED(module), PyObject *const *arguments,
         PyThreadState *thread = PyEval_SaveThread();
         OrtbStatus status = ortb_run_program(&run, program, inputs, wants, outputs);
         PyEval_RestoreThread(thread);
-        PyObject *exception = run.exception;
+        PyObject *exception = current_exception(&run);
         if (run.was_interrupted && exception)
             PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
         else if (status != ORTB_OK)

@@ -46,27 +46,53 @@ static void spell_type(char *text, const OrtbType *type) {
     strcpy(text, "]");
 }
 
-static OrtbStatus check_output(OrtbCall *call, const OrtbStep *step, int32_t index,
-                               const OrtbValue *value) {
-    const OrtbValueInfo *expected = &step->expected[index];
-    if (has_type(value, expected->type)) {
-        if (!value || value->kind != ORTB_KIND_TENSOR || value->dtype == ORTB_STRING ||
-            value->place == step->output_places[index])
-            return ORTB_OK;
-        return ortb_failf(call, ORTB_FAILED, "%s returned %s in the wrong memory: on the %s",
-                          step->label, expected->name,
-                          value->place == ORTB_ON_HOST ? "host" : "device");
-    }
+/* `role` leads up to the output's name. */
+static OrtbStatus wrong_type(OrtbCall *call, const OrtbStep *step, const OrtbValue *value,
+                             const char *role, const char *name, const OrtbType *type) {
     char wanted[TYPE_TEXT_SIZE], given[TYPE_TEXT_SIZE] = "nothing";
-    spell_type(wanted, expected->type);
+    spell_type(wanted, type);
     if (value) {
         OrtbDim dims[ORTB_MAX_RANK];
         for (int32_t axis = 0; axis < value->rank; axis++)
             dims[axis] = (OrtbDim){value->shape[axis], NULL};
         spell_type(given, &(OrtbType){value->kind, value->dtype, value->rank, dims, NULL});
     }
-    return ortb_failf(call, ORTB_FAILED, "%s returned %s for %s; expected %s", step->label, given,
-                      expected->name, wanted);
+    return ortb_failf(call, ORTB_FAILED, "%s returned %s %s %s; expected %s", step->label, given,
+                      role, name, wanted);
+}
+
+/* Not their shapes: models declare one for a sequence whose items differ, and run all the same. */
+static OrtbStatus check_items(OrtbCall *call, const OrtbStep *step, const OrtbValue *sequence,
+                              const char *name, const OrtbType *type) {
+    if (type->kind == ORTB_KIND_OPTIONAL)
+        type = type->element;
+    if (!type || !type->element)
+        return ORTB_OK;
+    OrtbType item = *type->element;
+    item.rank = ORTB_UNKNOWN;
+    for (int64_t i = 0; i < sequence->count; i++) {
+        if (!has_type(sequence->items[i], &item)) {
+            char role[TYPE_TEXT_SIZE];
+            sprintf(role, "as item %" PRId64 " of", i);
+            return wrong_type(call, step, sequence->items[i], role, name, &item);
+        }
+    }
+    return ORTB_OK;
+}
+
+static OrtbStatus check_output(OrtbCall *call, const OrtbStep *step, int32_t index,
+                               const OrtbValue *value) {
+    const OrtbValueInfo *expected = &step->expected[index];
+    if (!has_type(value, expected->type))
+        return wrong_type(call, step, value, "for", expected->name, expected->type);
+    if (value && value->kind == ORTB_KIND_SEQUENCE)
+        return check_items(call, step, value, expected->name, expected->type);
+    if (!value || value->kind != ORTB_KIND_TENSOR || value->dtype == ORTB_STRING ||
+        value->place == step->output_places[index])
+        return ORTB_OK;
+    return ortb_failf(call, ORTB_FAILED, "%s returned %s in the wrong memory: on the %s",
+                      step->label, expected->name,
+                      value->place == ORTB_ON_HOST ? "host" : "device");
 }
 
 static OrtbValue **slots_new(int32_t count, OrtbValue **on_stack) {
@@ -89,6 +115,7 @@ static OrtbStatus run_partition(OrtbCall *call, const OrtbStep *step, OrtbValue 
                           status);
     if (status != ORTB_OK)
         return ortb_failf(call, status, "%s [%s]", ortb_error_message(call), step->label);
+    ortb_forget_failure(call->run);
     ortb_profile_node(call, step->label, "", start);
     for (int32_t i = 0; i < step->output_count; i++)
         TRY(check_output(call, step, i, outputs[i]));

@@ -39,21 +39,26 @@ extern "Python" {
 
 
 def extensions(common_flags: list[str]) -> list[Extension]:
-    cdef = runpy.run_path("ort_bridge/abi/header.py")["cdef"]
+    reader = runpy.run_path("ort_bridge/abi/header.py")
     headers = [Path("ort_bridge/include/ortb.h"), NATIVE / "host.h"]
     ffi = cffi.FFI()
-    ffi.cdef("".join(cdef(header.read_text()) for header in headers) + CALLBACKS)
+    ffi.cdef("".join(reader["cdef"](header.read_text()) for header in headers) + CALLBACKS)
     ffi.set_source("ort_bridge._native", '#include "host.h"', compiler_verbose=False)
     bindings = Path("build/generated/bindings.c")
     bindings.parent.mkdir(parents=True, exist_ok=True)
     ffi.emit_c_code(str(bindings))
+    sizes = reader["struct_sizes"](headers[0].read_text(), "OrtbProvider")
     return [
         Extension(
             "ort_bridge._native",
             sources=[str(bindings), *sorted(map(str, NATIVE.glob("*.c")))],
             depends=[*map(str, headers), str(NATIVE / "internal.h")],
             include_dirs=["ort_bridge/include", str(NATIVE), np.get_include()],
-            define_macros=[("Py_LIMITED_API", "0x030B0000"), ("_GNU_SOURCE", "1")],
+            define_macros=[
+                ("Py_LIMITED_API", "0x030B0000"),
+                ("_GNU_SOURCE", "1"),
+                ("ORTB_PROVIDER_SIZES", ",".join(map(str, sizes))),
+            ],
             extra_compile_args=["-O2", *common_flags],
             py_limited_api=True,
         )

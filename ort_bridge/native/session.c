@@ -76,7 +76,7 @@ static bool make_room(OrtbSession *session) {
 }
 
 void ortb_profile_node(OrtbCall *call, const char *name, const char *op_type, uint64_t start) {
-    if (start == 0)
+    if (start == 0 || !name || !op_type)
         return;
     OrtbProfileRow row = {.start = start, .duration = ortb_clock_ns() - start};
     const char *provider = call->live ? call->live->name : "";

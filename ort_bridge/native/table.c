@@ -18,6 +18,11 @@ static const void *get_extension(const char *name, uint32_t version) {
     return NULL; /* this host has none */
 }
 
+uint64_t ortb_provider_size(uint32_t minor) {
+    static const uint64_t sizes[] = {ORTB_PROVIDER_SIZES}; /* recipe.py reads them from ortb.h */
+    return sizes[minor];
+}
+
 static const char *const hashes[] = {ORTB_ABI_HASHES};
 
 const OrtbProviderHost ortb_host = {

@@ -119,6 +119,9 @@ static OrtbStatus device_tensor_new(OrtbCall *call, const OrtbValue *described, 
     void *memory = NULL;
     if (described->size > 0)
         TRY(live->table->device_allocate(live->instance.state, call, described->size, &memory));
+    if (described->size > 0 && !memory)
+        return ortb_failf(call, ORTB_OUT_OF_MEMORY,
+                          "the device gave no memory for %" PRIu64 " bytes", described->size);
     OrtbStatus status = tensor_header(call, described, 0, out);
     if (status == ORTB_OK)
         place_on(*out, live, memory);
@@ -134,8 +137,10 @@ OrtbStatus ortb_tensor_new(OrtbCall *call, OrtbDtype dtype, int32_t rank, const 
     TRY(describe(call, dtype, rank, shape, &described));
     if (place == ORTB_ON_DEVICE)
         TRY(device_tensor_new(call, &described, &value));
-    else
+    else if (place == ORTB_ON_HOST)
         TRY(tensor_header(call, &described, described.size, &value));
+    else
+        return ortb_failf(call, ORTB_INVALID_ARGUMENT, "%d is not a place", place);
     if (dtype == ORTB_STRING)
         for (int64_t i = 0; i < described.count; i++)
             ((OrtbString *)value->shared.data)[i] = (OrtbString){"", 0};
@@ -151,8 +156,10 @@ OrtbStatus ortb_tensor_view(OrtbCall *call, OrtbValue *base, uint64_t offset, Or
         (dtype == ORTB_STRING) != (base->dtype == ORTB_STRING))
         return ortb_fail(call, ORTB_INVALID_ARGUMENT,
                          "a view needs a tensor, and cannot change to or from strings");
+    /* The base is aligned for its own type, which says nothing of another. */
+    uint64_t start = offset + (dtype == base->dtype ? 0 : (uintptr_t)base->data);
     if (offset > base->size || described.size > base->size - offset ||
-        offset % ((dtypes[dtype].bits + 7) / 8) != 0)
+        start % ((dtypes[dtype].bits + 7) / 8) != 0)
         return ortb_failf(call, ORTB_INVALID_ARGUMENT,
                           "a view of %" PRIu64 " bytes from byte %" PRIu64
                           " is misaligned or does not fit in a tensor of %" PRIu64,
@@ -188,17 +195,19 @@ static void clear_string(OrtbString *string) {
 
 OrtbStatus ortb_tensor_set_string(OrtbCall *call, OrtbValue *tensor, int64_t index,
                                   const char *data, uint64_t size) {
-    if (tensor->dtype != ORTB_STRING || index < 0 || index >= tensor->count)
+    if (!tensor || tensor->dtype != ORTB_STRING || index < 0 || index >= tensor->count)
         return ortb_failf(call, ORTB_FAILED, "the tensor has no string at index %" PRId64, index);
     OrtbString *string = (OrtbString *)tensor->data + index;
-    clear_string(string);
-    if (size == 0)
+    if (size == 0) {
+        clear_string(string);
         return ORTB_OK;
+    }
     char *copy = size <= ortb_physical_memory() ? malloc(size + 1) : NULL;
     if (!copy)
         return ortb_fail(call, ORTB_OUT_OF_MEMORY, "no memory for a string");
     memcpy(copy, data, size);
     copy[size] = '\0';
+    clear_string(string); /* only now: `data` may lie in it */
     *string = (OrtbString){copy, size};
     return ORTB_OK;
 }

@@ -7,12 +7,14 @@ import importlib.util
 import re
 import sys
 import tomllib
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ort_bridge.abi.record import AbiRecord
 from ort_bridge.errors import ProviderUnavailableError
+from ort_core.errors import ProviderWarning
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -60,7 +62,7 @@ class Installed:
 
     @property
     def distribution(self) -> str:
-        return self.entry_point.dist.name if self.entry_point.dist else self.entry_point.module
+        return self.entry_point.dist.name if self.entry_point.dist else self.name
 
     @property
     def version(self) -> str:
@@ -68,8 +70,9 @@ class Installed:
 
     def manifest(self) -> Manifest:
         try:
-            path = _find_manifest(self.entry_point.module)
-            return _parse_manifest(self.name, path, tomllib.loads(path.read_text("utf-8-sig")))
+            if not self.entry_point.pattern.match(self.entry_point.value):
+                raise ValueError(f"its entry point, {self.entry_point.value!r}, names no module")
+            return _read_manifest(self.name, _find_manifest(self.entry_point.module))
         except (OSError, ValueError) as error:
             raise ProviderUnavailableError(
                 f"provider {self.name!r} has no usable {MANIFEST}: {error}. "
@@ -88,7 +91,12 @@ def _find_manifest(module: str) -> Path:
     raise FileNotFoundError(f"the package {top!r} " + ("holds none" if spec else "is missing"))
 
 
-def _parse_manifest(name: str, path: Path, fields: dict[str, Any]) -> Manifest:
+def _read_manifest(name: str, path: Path) -> Manifest:
+    try:
+        fields = tomllib.loads(path.read_text("utf-8-sig"))
+    except ValueError as error:
+        raise ValueError(f"{path} is not TOML in UTF-8 ({error})") from error
+
     def field(key: str, kind: type, default: Any = None, table: dict[str, Any] = fields) -> Any:
         value = table.get(key, default)
         if value is not default and type(value) is not kind:
@@ -99,10 +107,15 @@ def _parse_manifest(name: str, path: Path, fields: dict[str, Any]) -> Manifest:
         raise ValueError(f"{path} has format {found}; this ort-core reads format {MANIFEST_FORMAT}")
     record = None
     if (abi := field("abi", dict)) is not None:
+        # TOML puts a line added at the end of the file in this table, where it would do nothing.
+        if stray := sorted(abi.keys() - {"version", "hash"}):
+            raise ValueError(f"in {path}, {', '.join(stray)} must stand above [abi]")
         version = re.fullmatch(r"(\d+)\.(\d+)", field("version", str, "", abi))
         if version is None:
             raise ValueError(f'in {path}, [abi] needs a version such as "1.0"')
         record = AbiRecord(int(version[1]), int(version[2]), field("hash", str, "", abi).lower())
+    if "\0" in "".join(map(str, [field("library", str), *field("linked_libraries", list, [])])):
+        raise ValueError(f"in {path}, the name of a library holds a NUL")
     return Manifest(
         path,
         field("display_name", str, default_display_name(name)),
@@ -116,9 +129,20 @@ def _parse_manifest(name: str, path: Path, fields: dict[str, Any]) -> Manifest:
 
 @functools.lru_cache(maxsize=1)
 def _scan(search_path: tuple[str, ...]) -> tuple[Installed, ...]:
-    from importlib.metadata import entry_points
+    from importlib.metadata import distributions
 
-    return tuple(map(Installed, entry_points(group=GROUP)))
+    # Not `entry_points()`, which one damaged file in any distribution stops.
+    found: dict[str, list[EntryPoint]] = {}
+    for distribution in distributions():
+        try:
+            if points := distribution.entry_points.select(group=GROUP):
+                # As in an import, the first copy on the path hides the others.
+                found.setdefault(re.sub(r"[-_.]+", "-", distribution.name.lower()), list(points))
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            name = distribution.metadata.get("Name") or distribution.locate_file("")
+            message = f"the metadata of {name} is damaged ({error}), so no provider of it is used."
+            warnings.warn(f"{message} Reinstall it.", ProviderWarning, stacklevel=1)
+    return tuple(Installed(point) for points in found.values() for point in points)
 
 
 def installed_providers(rescan: bool = False) -> tuple[Installed, ...]:

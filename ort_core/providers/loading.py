@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import glob
 import threading
 from dataclasses import dataclass
 from pathlib import Path
@@ -70,8 +71,8 @@ def check_library(path: Path, name: str, distribution: str = "") -> AbiRecord:
 
 def _checked_libraries(installed: Installed, manifest: Manifest, pattern: str) -> list[Path]:
     folder = manifest.path.parent
-    inside = pattern and not Path(pattern).is_absolute()
-    paths = sorted(folder.glob(pattern)) if inside else []
+    names = glob.glob(pattern, root_dir=folder) if not Path(pattern).is_absolute() else []
+    paths = [folder / name for name in sorted(names)]
     if not paths:
         raise ProviderUnavailableError(
             f"provider {installed.name!r} lacks its library {pattern!r} in {folder}. "

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import ort_core as ort
-from ort_bridge import Backend, Executable, Option, Provider
+from ort_bridge import Backend, Executable, Option, Provider, fingerprint
+from ort_bridge.values import to_abi
 from ort_core.errors import Fail, InvalidArgument, InvalidGraph, OutOfMemory, Unsupported
 from tests.support.small_models import parse
 
@@ -194,3 +195,79 @@ def test_a_weight_is_freed_once_its_last_user_has_copied_it(monkeypatch):
         { a = Add(x, w) b = Relu(a) y = Add(b, w) }""")
     ort.InferenceSession(model, providers=[Provider("acme", backend=Copier)])
     assert freed == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "given"),
+    [
+        (lambda x: x.astype(np.float64), r"tensor\(double\) \[1, 2\]"),
+        (lambda x: x.T, r"tensor\(float\) \[2, 1\]"),
+        (lambda x: 1.0, "float"),
+        (lambda x: None, "nothing"),
+    ],
+)
+def test_a_wrong_output_inside_a_partition_names_the_node_that_made_it(kernel, given):
+    provider = Provider("acme")
+    provider.kernel("Relu")(kernel)
+    provider.kernel("Add")(lambda a, b: b)
+    model = parse("g (float[N, 2] x) => (float[N, 2] y) { [only] a = Relu(x) y = Add(a, x) }")
+    with pytest.raises(Fail, match=rf"returned {given} for 'a' of node 'only' \(Relu\)"):
+        ort.InferenceSession(model, providers=[provider]).run(None, {"x": X})
+
+
+@pytest.mark.parametrize("item", [X.astype(np.int8), [X], {1: 2.0}])
+def test_a_sequence_of_the_wrong_things_is_an_error(item):
+    provider = Provider("acme")
+    provider.kernel("SequenceConstruct")(lambda x: [x, item])
+    model = parse("g (float[1, 2] x) => (seq(float[1, 2]) y) { y = SequenceConstruct(x) }")
+    with pytest.raises(Fail, match=r"as item 1 of 'y' of .*expected tensor\(float\)"):
+        ort.InferenceSession(model, providers=[provider]).run(None, {"x": X})
+
+
+class DriverError(OutOfMemory):
+    def __init__(self, function, code):
+        super().__init__(f"{function} gave\0 {code}")
+
+
+def test_an_error_with_a_constructor_of_its_own_keeps_its_kind():
+    def relu(x):
+        raise DriverError("launch", 2)
+
+    with pytest.raises(OutOfMemory, match=r"'only' \(Relu\): launch gave. 2"):
+        session_with(relu).run(None, {"x": X})
+
+
+def test_text_that_cannot_be_encoded_is_a_typed_error():
+    with pytest.raises(InvalidArgument, match="UTF-8"):
+        to_abi(np.array(["\ud800"], object))
+    with pytest.raises(InvalidArgument, match=r"'path'.*NUL"):
+        provider = recording_provider([], [Option("path", "")])
+        ort.InferenceSession(RELU, providers=[(provider, {"path": "a\0b"})])
+
+
+@pytest.mark.parametrize("fields", [(None,), ("a", "", ["a|b"]), (1, "", ["one"])])
+def test_an_option_that_cannot_cross_is_refused_where_it_is_declared(fields):
+    with pytest.raises(InvalidArgument, match="option 'mode'"):
+        Option("mode", *fields)
+
+
+def test_a_name_with_a_nul_is_not_taken_for_its_beginning():
+    model = parse("g (float[2] x) => (float[2] y) { y = acme.Relu(x) }", acme=21)
+    model.graph.node[0].domain = model.opset_import[1].domain = "\0acme"
+    with pytest.raises(Unsupported):
+        ort.InferenceSession(model, providers=["cpu"])
+
+
+def test_a_fingerprint_never_leaves_out_a_weight_that_was_given_up():
+    class Hasty(Backend):
+        def supports(self, node):
+            return True
+
+        def compile(self, call, graph):
+            call.constant_copied(graph.nodes[0].inputs[1])
+            fingerprint(graph)
+            return Executable()
+
+    model = parse("g (float[2] x) => (float[2] y) <float[2] w = {1, 2}> { y = Add(x, w) }")
+    with pytest.raises(InvalidArgument, match=r"'w'.*before constant_copied"):
+        ort.InferenceSession(model, providers=[Provider("acme", backend=Hasty)])
