@@ -15,6 +15,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ort_bridge import Device, Direction, Option
+from ort_bridge.dtypes import Array
 from ort_bridge.errors import Fail, InvalidArgument, OutOfMemory
 from ort_provider_cuda.driver import Gpu, cu, get_gpu, is_inherited
 from ort_provider_cuda.pool import Pool
@@ -31,6 +32,7 @@ OPTIONS = (
     run_time_option(
         "gpu_mem_limit", NO_LIMIT, "The most bytes of GPU memory that the session may hold."
     ),
+    run_time_option("synchronize_device", False, "Wait for the whole GPU, not just the stream."),
     run_time_option(
         "arena_extend_strategy",
         "kNextPowerOfTwo",
@@ -94,6 +96,7 @@ class CudaDevice(Device):
         self.id = self.gpu.id
         self._limit = int(given["gpu_mem_limit"])
         self._rounds_up = given["arena_extend_strategy"] in ("kNextPowerOfTwo", "0")
+        self._waits_for_all = bool(given["synchronize_device"])
         self._exact = exact_memory()
         self._sizes: dict[int, int] = {}
         key = self.id, int(given["user_compute_stream"])
@@ -146,6 +149,18 @@ class CudaDevice(Device):
             else:
                 cu.cuMemcpyDtoHAsync(target, source, size, self.stream)
 
+    def upload(self, array: Array) -> int:
+        """A lasting copy of a dense array, complete on return. It needs no pinned memory."""
+        address = self.allocate(array.nbytes, lasting=True)
+        try:
+            with self.gpu:
+                cu.cuMemcpyHtoDAsync(address, array.ctypes.data, array.nbytes, self.stream)
+                cu.cuStreamSynchronize(self.stream)
+        except BaseException:
+            self.free(address)
+            raise
+        return address
+
     def read_later(self, source: int, size: int, finish: Callable[[int], object]) -> None:
         """Queue a download. This thread's next `synchronize` gives `finish` the bytes' address.
 
@@ -163,6 +178,8 @@ class CudaDevice(Device):
         unfinished = self._stream.unfinished
         blocks, unfinished.blocks, unfinished.size = unfinished.blocks, [], 0
         with self.gpu:
+            if self._waits_for_all:
+                cu.cuCtxSynchronize()
             cu.cuStreamSynchronize(self.stream)
         try:
             for block, finish in blocks:

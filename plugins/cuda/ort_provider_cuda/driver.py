@@ -11,10 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ort_bridge.errors import Fail, OrtError, OutOfMemory, ProviderUnavailableError
-
-OLDEST_CUDA = (13, 0)
-"""Of both the driver and NVRTC."""
-OLDEST_SM = 75
+from ort_provider_cuda.capabilities import OLDEST_CUDA, OLDEST_SM
 
 _DRIVER = "libcuda.so.1"
 _UPDATE = "Install NVIDIA driver 580 or later"
@@ -155,9 +152,9 @@ def device_count() -> int:
 
 
 class Gpu:
-    """One GPU. Inside `with gpu:` its primary context, which torch and TensorRT use too, is current.
+    """One GPU. Inside `with gpu:` its primary context is current.
 
-    The context lasts as long as the process.
+    That is the context that torch and TensorRT use too. It lasts as long as the process.
     """
 
     def __init__(self, device_id: int) -> None:

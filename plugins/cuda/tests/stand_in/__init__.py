@@ -2,7 +2,7 @@
 
 Run a process with `environment()`; never load the stand-in into pytest's own, where every other
 test would then find a GPU. `STAND_IN_SM`, `STAND_IN_GPUS`, `STAND_IN_DRIVER` and `STAND_IN_MEMORY`
-describe the machine. Inside that process, `import stand_in` gives `counter`, `memory` and `enqueue`.
+describe the machine. In that process, `import stand_in` gives `counter`, `memory` and `enqueue`.
 """
 
 import ctypes

@@ -399,6 +399,15 @@ CUresult cuStreamSynchronize(CUstream stream) {
     return drain(stream);
 }
 
+CUresult cuCtxSynchronize() {
+    IN_CONTEXT;
+    NOT_CAPTURING;
+    for (CUstream stream : streams)
+        if (stream->context == context_stack.back())
+            drain(stream);
+    return fatal;
+}
+
 CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void *data) {
     ON_STREAM(stream);
     return enqueue(stream, [=] { function(data); });
@@ -511,6 +520,12 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     memcpy(words.data(), params[0], kernel->params_size);
     dim3 grid = {grid_x, grid_y, grid_z}, block = {block_x, block_y, block_z};
     return enqueue(stream, [=] { run_kernel(*function, grid, block, words); });
+}
+
+// NVRTC asks any driver that it finds for private services, and does without them.
+CUresult cuGetExportTable(const void **table, const CUuuid *) {
+    *table = nullptr;
+    return CUDA_ERROR_NOT_SUPPORTED;
 }
 
 // cuda.h renames each function to its current version, so that version is tried first.

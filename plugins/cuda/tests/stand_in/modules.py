@@ -11,7 +11,7 @@ import stand_in
 
 _FLAGS = """-std=c++17 -O1 -shared -fPIC -nostartfiles -nodefaultlibs -fno-exceptions -fno-rtti
     -fvisibility=hidden -fno-gnu-unique -fno-strict-aliasing -fwrapv -ffp-contract=off -pipe
-    -fsanitize=alignment,bounds -fsanitize-undefined-trap-on-error -Wno-unknown-pragmas""".split()
+    -fsanitize=alignment,bounds -fsanitize-undefined-trap-on-error -Wno-unknown-pragmas"""
 
 
 def _build(source, headers, sm):
@@ -27,8 +27,15 @@ def _build(source, headers, sm):
         for header, text in headers.items():
             Path(scratch, header).write_text(text)
         Path(scratch, "kernel.cpp").write_text(f"{source}\nSTAND_IN_EXPORT({name}, {threads})\n")
-        command = ["g++", *_FLAGS, f"-D__CUDA_ARCH__={sm}0", "-include", stand_in.HERE / "device.h"]
-        subprocess.run([*command, "kernel.cpp", "-lm", "-lgcc", "-lc"], cwd=scratch, check=True)
+        command = [
+            "g++",
+            *_FLAGS.split(),
+            f"-D__CUDA_ARCH__={sm}0",
+            "-include",
+            stand_in.HERE / "device.h",
+        ]
+        libraries = [folder.with_name("libcuda.so.1"), "-lm", "-lgcc", "-lc"]
+        subprocess.run([*command, "kernel.cpp", *libraries], cwd=scratch, check=True)
         Path(scratch, "a.out").rename(built)
     return built
 

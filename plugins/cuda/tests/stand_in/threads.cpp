@@ -30,7 +30,7 @@ int running;
 const StandInKernel *kernel;
 const void *params;
 // Two sets, so that a lane may offer its next value while others still read the last.
-alignas(16) char slots[2][WARP][STAND_IN_SLOT];
+alignas(STAND_IN_SLOT) char slots[2][WARP][STAND_IN_SLOT];
 
 void yield(State state) {
     fibers[running].state = state;

@@ -1,0 +1,33 @@
+// Softmax of dense rows, or its logarithm.
+#include "rows.cuh"
+
+struct Params {
+    const T *x;
+    T *y;
+    int rows, columns, logarithm;
+};
+
+extern "C" __global__ void __launch_bounds__(THREADS) softmax(Params p) {
+    if (team_row() >= p.rows)
+        return;
+    const T *x = p.x + team_row() * p.columns;
+    T *y = p.y + team_row() * p.columns;
+    Real peak = -INFINITE;
+    FOR_MY_COLUMNS(column, p.columns) peak = larger(peak, Real(x[column]));
+    peak = across<Largest, TEAM>(peak);
+
+    // The peak's own 1 is kept out of the sum, where it would swamp a small remainder.
+    Real peaks = 0, rest = 0;
+    FOR_MY_COLUMNS(column, p.columns) {
+        Real shifted = Real(x[column]) - peak;
+        peaks += shifted == 0;
+        rest += shifted == 0 ? 0 : exp(shifted);
+    }
+    rest = across<Sum, TEAM>(rest) + (across<Sum, TEAM>(peaks) - 1);
+
+    Real logarithm = log1p(rest), inverse = 1 / (1 + rest);
+    FOR_MY_COLUMNS(column, p.columns) {
+        Real shifted = Real(x[column]) - peak;
+        y[column] = T(p.logarithm ? shifted - logarithm : exp(shifted) * inverse);
+    }
+}

@@ -1,0 +1,62 @@
+"""cuBLASLt and cuDNN take the larger products and convolutions, where they are installed."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
+
+from ort_bridge import Call, LogLevel
+from ort_bridge.errors import OrtError
+from ort_provider_cuda.driver import Gpu
+from ort_provider_cuda.libraries.binding import Binding
+from ort_provider_cuda.libraries.cublaslt import CublasLt
+from ort_provider_cuda.libraries.cudnn import Cudnn, Search
+from ort_provider_cuda.products import Product
+from ort_provider_cuda.trials import Path
+
+_LARGE_WORKSPACE, _SMALL_WORKSPACE = 1 << 30, 32 << 20
+
+_Library = TypeVar("_Library", bound=Binding)
+_lock = threading.Lock()
+_started: dict[tuple[int, type[Binding]], Any] = {}
+
+
+class Libraries:
+    """A session's use of them. Each is loaded when it is first needed."""
+
+    def __init__(self, gpu: Gpu, options: Mapping[str, Any]) -> None:
+        self._gpu, self._enabled = gpu, options["use_libraries"]
+        self._search = Search(
+            options["cudnn_conv_algo_search"] == "EXHAUSTIVE",
+            _LARGE_WORKSPACE if options["cudnn_conv_use_max_workspace"] else _SMALL_WORKSPACE,
+        )
+
+    def paths(self, call: Call, job: Product) -> Iterator[Path]:
+        if not self._enabled:
+            return
+        if job.window is None:
+            if (variant := CublasLt.variant(job)) and (blas := self._get(call, CublasLt)):
+                yield Path(blas.title, variant, blas.emit)
+        elif (variant := Cudnn.variant(job)) and (dnn := self._get(call, Cudnn)):
+            yield Path(dnn.title, variant, functools.partial(dnn.emit, search=self._search))
+
+    def _get(self, call: Call, kind: type[_Library]) -> _Library | None:
+        """Warns, once a process, if the library cannot be used."""
+        key = self._gpu.id, kind
+        with _lock:
+            if key not in _started:
+                _started[key] = None
+                try:
+                    _started[key] = kind(*kind.open())
+                except (OSError, AttributeError, OrtError) as error:
+                    state = "was not found" if type(error) is OSError else f"failed ({error})"
+                    call.log(
+                        LogLevel.WARNING,
+                        f"{kind.title} {state}, so the provider's own kernels do its work. To get "
+                        "it: pip install 'ort-provider-cuda[libraries]'. To do without it quietly, "
+                        "set the option use_libraries to 0",
+                    )
+            library: _Library | None = _started[key]
+            return library

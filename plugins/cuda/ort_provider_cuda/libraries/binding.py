@@ -1,0 +1,68 @@
+"""One of NVIDIA's libraries, through cffi and the declarations in this folder."""
+
+from __future__ import annotations
+
+import importlib
+import threading
+from importlib import resources
+from typing import Any, ClassVar
+
+import cffi
+
+from ort_bridge.errors import Fail, Unsupported
+from ort_provider_cuda.driver import is_inherited
+
+
+class Binding:
+    """It has one handle, for the GPU that is current when it is made, and lasts for the process."""
+
+    title: ClassVar[str]
+    name: ClassVar[str]
+    """As in `libNAME.so`; in lower case, the name of the declarations' file."""
+    status_text: ClassVar[str]
+    """The function that describes a status."""
+    unsupported: ClassVar[range]
+    """The statuses that mean a valid request which the library has no kernel for."""
+
+    def __init__(self, ffi: Any, lib: Any) -> None:
+        self.ffi, self.lib = ffi, lib
+        self.lock = threading.Lock()
+        """Sessions share the handle, which one thread may use at a time."""
+        self.one, self.zero = ffi.new("float *", 1), ffi.new("float *", 0)
+
+    @classmethod
+    def declarations(cls) -> Any:
+        ffi = cffi.FFI()
+        ffi.cdef((resources.files(__package__) / f"{cls.name.lower()}.h").read_text("utf-8"))
+        return ffi
+
+    @classmethod
+    def open(cls) -> tuple[Any, Any]:
+        """The declarations and the library. Raises `OSError` if it is not installed."""
+        pathfinder = importlib.import_module("cuda.pathfinder")
+        try:
+            path = pathfinder.load_nvidia_dynamic_lib(cls.name).abs_path
+        except RuntimeError as error:
+            raise OSError(str(error)) from error
+        ffi = cls.declarations()
+        return ffi, ffi.dlopen(path, ffi.RTLD_NOW | ffi.RTLD_NODELETE)
+
+    def call(self, function: str, *arguments: Any) -> None:
+        if status := getattr(self.lib, function)(*arguments):
+            text = self.ffi.string(getattr(self.lib, self.status_text)(status)).decode()
+            kind = Unsupported if status in self.unsupported else Fail
+            raise kind(f"{function} failed with {text}. Set use_libraries to 0 to do without it")
+
+    def create(self, kind: str, function: str, *arguments: Any) -> Any:
+        """A new object of the library's. Unless it is a handle, it goes when the result does."""
+        out = self.ffi.new(f"{kind} *")
+        self.call(function, out, *arguments)
+        if kind.endswith("Handle_t"):
+            return out[0]
+        destroy = function.replace("Create", "Destroy")
+        return self.ffi.gc(
+            out[0], lambda item: None if is_inherited() else self.call(destroy, item)
+        )
+
+    def pointer(self, address: int) -> Any:
+        return self.ffi.cast("void *", address)

@@ -1,0 +1,171 @@
+"""Softmax and the normalisations."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from ort_bridge import Node, Verdict
+from ort_bridge.dtypes import BY_CODE
+from ort_bridge.geometry.arguments import ceil_div, check_shape, to_axis
+from ort_provider_cuda.chains import apply, cast, dense, reshape, scalar
+from ort_provider_cuda.operators.reductions import as_rows
+from ort_provider_cuda.operators.registry import DOMAIN, REALS, operator
+from ort_provider_cuda.plan import THREADS, Plan
+from ort_provider_cuda.source import arithmetic_type, kernel
+from ort_provider_cuda.tensors import Tensor
+
+_LONGEST_FOR_A_WARP = 1024
+
+
+def _by_rows(plan: Plan, name: str, x: Tensor, axis: int, **params: Any) -> Tensor:
+    """Launch a kernel of rows.cuh. A row is all the axes of a dense `x` from `axis` on."""
+    rows, columns = math.prod(x.shape[:axis]), math.prod(x.shape[axis:])
+    team = 32 if columns <= _LONGEST_FOR_A_WARP else THREADS
+    y = Tensor.new(x.shape, x.dtype)
+    code = kernel(name, T=x.dtype, Real=arithmetic_type(x.dtype), TEAM=team)
+    blocks = ceil_div(rows, THREADS // team)
+    plan.launch(code, blocks, THREADS, x=x, y=y, rows=rows, columns=columns, **params)
+    return y
+
+
+def softmax_along(plan: Plan, x: Tensor, axis: int, logarithm: bool = False) -> Tensor:
+    rows, back = as_rows(plan, x, axis)
+    return _by_rows(plan, "softmax", rows, -1, logarithm=logarithm).permuted(back)
+
+
+@operator("Softmax", types=REALS)
+@operator("LogSoftmax", types=REALS)
+def softmax(plan: Plan, x: Tensor, *, node: Node, axis: int | None = None) -> Tensor:
+    logarithm = node.op_type == "LogSoftmax"
+    if node.opset >= 13:
+        return softmax_along(plan, x, -1 if axis is None else axis, logarithm)
+    first = to_axis(1 if axis is None else axis, x.rank)
+    return _by_rows(plan, "softmax", dense(plan, x), first, logarithm=logarithm)
+
+
+def _affine(plan: Plan, y: Tensor, scale: Tensor | None, bias: Tensor | None) -> Tensor:
+    for sign, term in (("*", scale), ("+", bias)):
+        if term:
+            y = apply(plan, f"{{0}} {sign} {{1}}", y, term.broadcast_to(y.shape))
+    return y
+
+
+@operator("Normalization", domain=DOMAIN)
+def normalize(
+    plan: Plan,
+    x: Tensor,
+    scale: Tensor | None = None,
+    bias: Tensor | None = None,
+    mean: Tensor | None = None,
+    inverse_deviation: Tensor | None = None,
+    *,
+    axis: int,
+    epsilon: float,
+    centered: bool = True,
+) -> Tensor:
+    """`mean` and `inverse_deviation`, if given, receive each row's statistics."""
+    axis = to_axis(axis, x.rank)
+    params = {"mean": mean, "inverse_deviation": inverse_deviation}
+    given = {name: term for name, term in (("scale", scale), ("bias", bias)) if term}
+    row = (1,) * axis + x.shape[axis:]
+    fused = all(
+        (1,) * (x.rank - term.rank) + term.shape == row and term.dtype == x.dtype
+        for term in given.values()
+    )
+    if fused:
+        params |= {name: dense(plan, term) for name, term in given.items()}
+    y = _by_rows(
+        plan, "normalize", dense(plan, x), axis, epsilon=epsilon, centered=centered, **params
+    )
+    return y if fused else _affine(plan, y, scale, bias)
+
+
+@operator("LayerNormalization", types=REALS)
+def layer_normalization(
+    plan: Plan,
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor | None = None,
+    *,
+    node: Node,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> list[Tensor]:
+    axis = to_axis(axis, x.rank)
+    shape = x.shape[:axis] + (1,) * (x.rank - axis)
+    wanted = 2 if any(node.outputs[1:]) else 0
+    statistics = [Tensor.new(shape, arithmetic_type(x.dtype)) for _ in range(wanted)]
+    y = normalize(plan, x, scale, bias, *statistics, axis=axis, epsilon=epsilon)
+    return [y, *(cast(plan, item, BY_CODE[stash_type]) for item in statistics)]
+
+
+@operator("RMSNormalization", types=REALS)
+def rms_normalization(
+    plan: Plan,
+    x: Tensor,
+    scale: Tensor,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> Tensor:
+    y = normalize(plan, x, scale, axis=axis, epsilon=epsilon, centered=False)
+    return cast(plan, y, scale.dtype)
+
+
+def _per_channel(x: Tensor, **vectors: Tensor) -> list[Tensor]:
+    for name, vector in vectors.items():
+        check_shape(name, vector, x.shape[1:2] or [1])
+    return [vector.split([vector.size, *[1] * (x.rank - 2)]) for vector in vectors.values()]
+
+
+@operator("InstanceNormalization", types=REALS)
+def instance_normalization(
+    plan: Plan, x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5
+) -> Tensor:
+    y = normalize(plan, x, axis=2, epsilon=epsilon)
+    return _affine(plan, y, *_per_channel(x, scale=scale, B=bias))
+
+
+@operator("GroupNormalization", since=21, types=REALS)
+def group_normalization(
+    plan: Plan,
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    *,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> Tensor:
+    if x.rank < 2 or num_groups < 1 or x.shape[1] % num_groups:
+        raise ValueError(f"the channels of {list(x.shape)} do not make {num_groups} equal groups")
+    groups = reshape(plan, x, (x.shape[0], num_groups, math.prod(x.shape[1:]) // num_groups))
+    y = normalize(plan, groups, axis=2, epsilon=epsilon).split(x.shape)
+    return _affine(plan, y, *_per_channel(x, scale=scale, bias=bias))
+
+
+def _infers(node: Node) -> Verdict:
+    trains = node.attributes.get("training_mode") or any(node.outputs[1:])
+    return (
+        bool(node.attributes.get("spatial", 1) and not trains) or "the kernel only does inference"
+    )
+
+
+@operator("BatchNormalization", types=REALS, where=_infers)
+def batch_normalization(
+    plan: Plan,
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    *,
+    epsilon: float = 1e-5,
+    **training: float,
+) -> Tensor:
+    vectors = _per_channel(x, scale=scale, B=bias, mean=mean, var=variance)
+    formula = "({0} - {3}) * ({1} / sqrt({4} + {5})) + {2}"
+    return apply(plan, formula, x, *vectors, scalar(epsilon, x))

@@ -1,0 +1,34 @@
+#!/bin/bash
+# Checks the CUDA provider on a real GPU, with no network. See sdk_docs/cuda.md.
+#
+#   check.sh fetch      beforehand, with a network: puts in .whl/ what such a machine usually lacks
+#   check.sh [STAGE...] builds ort-core and the provider into a temporary folder, and runs stages.py
+set -euo pipefail
+here=$(cd "$(dirname "$0")" && pwd)
+cd "$here/../../../.."
+python=${PYTHON:-python3}
+
+if [ "${1:-}" = fetch ]; then
+    exec "$python" -m pip download --quiet --no-deps --only-binary=:all: --dest .whl \
+        --python-version "${2:-3.12}" --platform manylinux2014_x86_64 \
+        --platform manylinux_2_17_x86_64 cffi pycparser pyelftools
+fi
+
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+export PYTHONPATH=$work/site${PYTHONPATH:+:$PYTHONPATH} PYTHONUNBUFFERED=1 ORT_DISABLE_TELEMETRY=1
+install=("$python" -m pip install --quiet --no-index --no-deps --no-build-isolation --target "$work/site")
+if compgen -G '.whl/*.whl' > /dev/null; then
+    "${install[@]}" .whl/*.whl
+fi
+# From a copy, so that nothing built on another machine is used, and the checkout stays clean.
+mkdir "$work/source"
+tar -c --exclude='./.*' --exclude=./build --exclude='*.so' --exclude='*.egg-info' . | tar -xC "$work/source"
+"${install[@]}" "$work/source" "$work/source/plugins/cuda"
+
+results=$(realpath -m "${OUT:-build/cuda-check}")
+mkdir -p "$results" "$work/site/tests"
+cp -r tests/support "$work/site/tests"
+cp -r "$here/.." "$work/checks"
+cd "$work/checks"
+PYTHONPATH=$PYTHONPATH:$PWD "$python" hardware/stages.py "$results" "$@"

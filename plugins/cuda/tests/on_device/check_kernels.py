@@ -1,0 +1,96 @@
+"""Sizes that end in the middle of tiles, warps and vectors, against the CPU provider."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from device_support import check, check_node, noise
+
+from tests.support.text_models import parse
+
+TYPES = [np.float32, np.float16, ml_dtypes.bfloat16]
+PLAIN = {"use_tensor_cores": False, "use_libraries": False, "tolerance": 1e-5}
+OWN = {"use_libraries": False}
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+def test_products_on_tensor_cores(dtype, passed):
+    a, b = noise(2, 1, 70, 40, dtype=dtype), noise(3, 40, 67, dtype=dtype)
+    check_node("MatMul", a, b, options=OWN)
+    assert passed() == {"the tensor-core product"}
+
+
+def test_the_large_tile():
+    check_node("MatMul", noise(530, 24), noise(24, 300), options=OWN)
+
+
+@pytest.mark.parametrize("options", [PLAIN, OWN])
+def test_a_long_sum_is_shared_between_blocks(options):
+    check_node("Gemm", noise(9, 1100), noise(33, 1100), noise(33), transB=1, options=options)
+
+
+def test_a_few_rows_take_the_thin_kernel(passed):
+    check_node("Gemm", noise(3, 200), noise(501, 200), noise(3, 501), transB=1, options=PLAIN)
+    assert passed() == {"the thin product"}
+
+
+@pytest.mark.parametrize("options", [PLAIN, OWN])
+@pytest.mark.parametrize(
+    ("op_type", "x", "w", "attributes"),
+    [
+        ("Conv", (2, 16, 13, 11), (36, 8, 3, 2), {"group": 2, "pads": [1, 0, 2, 1]}),
+        ("Conv", (1, 12, 301), (20, 12, 5), {"strides": [2], "dilations": [3]}),
+        ("Conv", (1, 4, 7, 8, 9), (18, 4, 3, 2, 3), {"auto_pad": "SAME_LOWER"}),
+        ("Conv", (2, 24, 21, 19), (48, 1, 3, 3), {"group": 24, "pads": [1] * 4}),
+        ("ConvTranspose", (1, 8, 9, 7), (8, 20, 3, 4), {"strides": [2, 3], "pads": [1, 0, 0, 2]}),
+    ],
+)
+def test_convolutions(op_type, x, w, attributes, options, passed):
+    bias = noise(w[0] if op_type == "Conv" else w[1])
+    check_node(op_type, noise(*x), noise(*w), bias, options=options, **attributes)
+    assert passed() or options is PLAIN
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+def test_attention_on_tensor_cores(dtype, passed):
+    q, k, v = (noise(*s, dtype=dtype) for s in [(1, 4, 70, 32), (1, 2, 83, 32), (1, 2, 83, 16)])
+    mask = noise(70, 83) > -1
+    mask[5] = False
+    check_node("Attention", q, k, v, mask, is_causal=1, opset=23)
+    assert passed() == {"tensor-core attention"}
+
+
+@pytest.mark.parametrize("size", [40, 136], ids=["fused", "too large to fuse"])
+def test_attention_in_full_precision(size):
+    q, k, v = noise(2, 2, 19, size), noise(2, 1, 70, size), noise(2, 1, 70, size, seed=1)
+    check_node("Attention", q, k, v, noise(19, 70), is_causal=1, opset=23, options=PLAIN)
+
+
+@pytest.mark.parametrize("columns", [33, 1500])
+def test_rows(columns):
+    x = 100 + noise(11, columns)
+    check_node("Softmax", x, options=PLAIN)
+    check_node("LayerNormalization", x, noise(columns), noise(columns, seed=1), options=PLAIN)
+    check_node("ArgMax", x, axis=1, options=PLAIN)
+    check_node("CumSum", x, np.array(1), reverse=1, exclusive=1, options=PLAIN)
+
+
+@pytest.mark.parametrize("axes", [[0], [1], [2], [0, 2], [0, 1, 2]])
+def test_reductions(axes):
+    check_node("ReduceSum", noise(600, 3, 35), np.array(axes), options=PLAIN)
+
+
+@pytest.mark.parametrize("width", [64, 63], ids=["vectors", "single elements"])
+def test_a_chain_over_views(width):
+    model = parse(
+        """g (float[3, 50, W] x, float[W] b, float[50, 1, 3] c) => (float y) {
+            t = Transpose<perm = [2, 0, 1]>(c)
+            s = Add(x, b)  m = Mul(s, t)  h = Cast<to = 10>(m)  w = Cast<to = 1>(h)
+            r = Slice(x, last, first, one, back)
+            d = Sub(w, r)  y = Concat<axis = 1>(d, x)
+        }""".replace("float y", "float[3, 100, W] y"),
+        last=[-1],
+        first=[-99],
+        one=[1],
+        back=[-1],
+    )
+    check(model, {"x": noise(3, 50, width), "b": noise(width), "c": noise(50, 1, 3)}, 1e-7)

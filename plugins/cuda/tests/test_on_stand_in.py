@@ -1,0 +1,111 @@
+"""The real provider and the real kernel text, behind the stand-in driver."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.full
+
+HERE = Path(__file__).parent
+EXACT = {"ORT_CUDA_EXACT_MEMORY": "1"}
+# One or two for each kernel. `make test-long` takes every operator.
+SAMPLE = """lifecycle Softmax LayerNormalization Gemm Conv MaxPool AveragePool Resize Gather
+    ScatterND Concat Slice Pad Reshape Gelu ReduceLogSumExp"""
+
+SESSION = """
+import sys, numpy as np, ort_core as ort
+from tests.support.text_models import parse
+def start(text, **options):
+    return ort.InferenceSession(parse(text), providers=[("cuda", options)])
+def attempt(function):
+    try:
+        return print("gave", function())
+    except ort.errors.OrtError as error:
+        print(f"{type(error).__name__}: {error}")
+SOFTMAX = "g (float[N, M] x) => (float[N, M] y) { y = Softmax(x) }"
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "variables"),
+    [("kernels", EXACT), ("libraries", EXACT), ("sessions", {}), ("architectures", {})],
+)
+def test_the_checks_that_need_a_device(name, variables, on_stand_in):
+    path = HERE / "on_device" / f"check_{name}.py"
+    on_stand_in("-m", "pytest", "-q", "-p", "no:cacheprovider", path, variables=variables)
+
+
+@pytest.mark.parametrize(
+    "operators", [SAMPLE, pytest.param("", marks=pytest.mark.long)], ids=["sample", "all"]
+)
+def test_conforms(operators, on_stand_in):
+    chosen = [f"--operator={name}" for name in operators.split()]
+    on_stand_in("-m", "ort_core", "conform", "cuda", "--timeout=900", *chosen, variables=EXACT)
+
+
+@pytest.mark.parametrize(
+    ("machine", "message"),
+    [
+        ({"GPUS": 0}, "ProviderUnavailableError: the NVIDIA driver found no GPU"),
+        ({"DRIVER": 12040}, "ProviderUnavailableError: the NVIDIA driver supports CUDA 12.4"),
+        ({"SM": 70}, "is SM 70, and SM 75 (Turing) or later is needed"),
+        ({"MEMORY": 10_000}, "GPU 0 has no room for 40,000 bytes"),
+    ],
+)
+def test_an_unfit_machine_gets_a_typed_error(machine, message, on_stand_in):
+    script = "attempt(lambda: start(SOFTMAX).run(None, {'x': np.ones((100, 100), 'f')}))"
+    assert message in on_stand_in("-c", SESSION + script, **machine)
+
+
+def test_an_older_gpu_declines_with_the_reason_and_uses_plain_kernels(on_stand_in):
+    script = """
+print(start("g (float[2] x) => (bfloat16[2] y) { y = Cast<to = 16>(x) }", device_id=1).explain())
+x = np.ones((80, 80), np.float16)
+product = start("g (float16[80, 80] x) => (float16[80, 80] y) { y = MatMul(x, x) }", device_id=1)
+print(np.unique(product.run(None, {"x": x})[0]))
+"""
+    output = on_stand_in("-c", SESSION + script, SM=75, GPUS=2)
+    assert "bfloat16 needs SM 80, and this GPU is SM 75" in output
+    assert "[80.]" in output
+    assert "failed its check" not in output
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "symptom"),
+    [
+        ("softmax.cu", "", "", "gave True"),
+        ("common.cuh", "__syncthreads();\n        value =", "value =", "gave False"),
+        ("rows.cuh", "column < (count)", "column <= (count)", "CUDA_ERROR_ILLEGAL_ADDRESS"),
+        ("softmax.cu", "y[column] =", "y[column + 1] =", "cannot use CUDA again"),
+    ],
+    ids=["nothing planted", "missing barrier", "read past the end", "write past the end"],
+)
+def test_planted_faults_are_caught(file, old, new, symptom, on_stand_in):
+    script = """
+from ort_provider_cuda.source import kernel_files
+file, old, new = sys.argv[1:]
+assert old in kernel_files()[file]
+kernel_files()[file] = kernel_files()[file].replace(old, new)
+x = np.ones((2, 2000), "f")
+attempt(lambda: np.allclose(start(SOFTMAX).run(None, {"x": x})[0], 1 / 2000))
+"""
+    assert symptom in on_stand_in("-c", SESSION + script, file, old, new, variables=EXACT)
+
+
+def test_a_second_process_compiles_nothing(tmp_path, on_stand_in):
+    script = """
+import json
+from ort_core.cache import ArtifactCache
+model = "g (float[N, M] x) => (float[N, M] y) { s = Softmax(x)  y = Sqrt(s) }"
+start(model, gpu_mem_limit=sys.argv[1]).run(None, {"x": np.ones((int(sys.argv[2]), 5), "f")})
+counts = ArtifactCache().statistics()
+print(json.dumps([counts.hits, counts.misses]))
+"""
+    counts = []
+    for arguments in (("100000", "2"), ("200000", "7")):
+        (folder := tmp_path / arguments[0]).mkdir()
+        cache = {"ORT_CACHE_DIR": str(tmp_path / "cache")}
+        output = on_stand_in("-c", SESSION + script, *arguments, cwd=folder, variables=cache)
+        counts.append(json.loads(output))
+    assert counts == [[0, 2], [2, 2]]

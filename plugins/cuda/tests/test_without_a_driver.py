@@ -1,0 +1,151 @@
+"""What the real NVRTC, and NVIDIA's real headers and libraries, can say with no GPU."""
+
+import ctypes.util
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+pytestmark = pytest.mark.full
+
+PACKAGE = Path(__file__).parents[1] / "ort_provider_cuda"
+LIBRARIES = ("nvidia-cublas==13.1.*", "nvidia-cudnn-cu13==9.19.*")
+
+
+@pytest.mark.skipif(bool(ctypes.util.find_library("cuda")), reason="there is a driver")
+def test_it_is_found_refuses_by_naming_the_driver_and_imports_little():
+    script = """
+import sys, ort_core as ort
+assert "CUDAExecutionProvider" not in ort.get_available_providers()
+assert "ort_provider_cuda" in sys.modules
+assert not {"cuda.bindings", "onnx", "ort_provider_cuda.plan"} & set(sys.modules)
+ort.InferenceSession(b"", providers=["cuda"])
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "ProviderUnavailableError: the NVIDIA driver (libcuda.so.1)" in done.stderr
+
+
+def _kernels(sm, dtype):
+    from ort_provider_cuda import chains
+    from ort_provider_cuda.source import kernel
+    from ort_provider_cuda.tensors import Tensor
+
+    real, double = np.dtype("float32"), np.dtype("float64")
+    product = {"T": dtype, "Real": real, "ACTIVATION": "relu"}
+    heads = {"T": dtype, "KEY_SIZE": 128, "VALUE_SIZE": 128}
+    yield kernel("arg_extreme", T=dtype, Number=real)
+    yield kernel("indexed", T=np.dtype(f"u{dtype.itemsize}"), Index=np.dtype("int64"))
+    yield kernel("pool", T=dtype, Number=real, AXES=3)
+    yield kernel(
+        "reduce", T=dtype, Total=double, COMBINE="Sum", TERM="x", LANES=8, TERMS_TOGETHER=1
+    )
+    yield kernel("resample", T=dtype, Real=real)
+    yield kernel("running_sum", T=dtype, Total=double)
+    yield kernel("plain_attention", **heads)
+    yield from (kernel(name, T=dtype, Real=real, TEAM=256) for name in ("softmax", "normalize"))
+    yield from (kernel(f"{name}_product", AXES=2, **product) for name in ("tiled", "direct"))
+    yield from (kernel(f"{name}_product", AXES=0, **product) for name in ("thin", "finish"))
+    if sm >= 80:
+        mma = {"float32": "mma_tf32", "float16": "mma_half"}.get(dtype.name, "mma_bfloat16")
+        yield kernel("tensor_product", AXES=2, TILE=128, MMA=mma, **product)
+        yield kernel("tensor_attention", MMA=mma, **heads)
+
+    class Recorder(list):
+        ready = staticmethod(lambda tensor: tensor)
+
+        def launch_each(self, code, **params):
+            self.append(code)
+
+    plan, result = Recorder(), np.dtype("float8_e4m3fn" if sm >= 89 else "float16")
+    chains.copy(plan, chains.apply(plan, "gelu({0})", Tensor.new([8192], dtype), dtype=result))
+    yield from plan
+
+
+_TURNS = [(75, "float16"), (80, "bfloat16"), (89, "float32"), (90, "float16")]
+_REST = [(sm, t) for sm in (75, 80, 89, 90, 100, 120) for t in ("float32", "float16", "bfloat16")]
+_REST = [case for case in _REST if case not in [*_TURNS, (75, "bfloat16")]]
+
+
+@pytest.mark.parametrize(
+    ("sm", "dtype"), _TURNS + [pytest.param(*case, marks=pytest.mark.long) for case in _REST]
+)
+def test_nvrtc_compiles_every_kernel(sm, dtype):
+    from ort_provider_cuda.compiler import compile_kernel
+
+    compiled = {code.name for code in _kernels(sm, np.dtype(dtype)) if compile_kernel(code, sm)}
+    files = {path.stem for path in PACKAGE.glob("kernels/*.cu")}
+    assert compiled == {"chain"} | {name for name in files if sm >= 80 or "tensor" not in name}
+
+
+@pytest.fixture(scope="module")
+def vendor_files():
+    import stand_in
+
+    folder = stand_in.build_folder().with_name("cuda-libraries-1")
+    if not folder.exists():
+        wanted = [*LIBRARIES, "nvidia-cuda-crt==13.0.*", "nvidia-cuda-cccl==13.0.*"]
+        partial = folder.with_suffix(".partial")
+        pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--upgrade"]
+        subprocess.run([*pip, "--target", partial, *wanted], check=True)
+        partial.rename(folder)
+    return [stand_in.include_folder(), *folder.glob("nvidia/*/include")]
+
+
+def _assertions(text):
+    """C that compiles after the vendor's header only if our declarations agree with it."""
+    text = re.sub(r"/\*.*?\*/", "", text, flags=re.DOTALL)
+    for name, value in re.findall(r"(\w+) = (\d+)", text):
+        yield f'_Static_assert({name} == {value}, "{name}");'
+    for body, name in re.findall(r"typedef struct (\{.*?\}) (\w+);", text, re.DOTALL):
+        ours = f"struct our_{name}"
+        yield f'{ours} {body}; _Static_assert(sizeof({ours}) == sizeof({name}), "");'
+        for field in re.findall(r"(\w+)(?:\[\d+\])?;", body):
+            yield f'_Static_assert(offsetof({ours}, {field}) == offsetof({name}, {field}), "");'
+    yield from re.findall(r"^(?!typedef)\w[^;{}]*\);", text, re.MULTILINE)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("header", "old", "new"),
+    [("cublasLt.h", "int64_t pitch", "int pitch"), ("cudnn.h", "NHWC = 1", "NHWC = 0")],
+)
+def test_declarations_agree_with_the_vendors_header(header, old, new, vendor_files):
+    def errors(text):
+        source = "\n".join(["#include <stddef.h>", f"#include <{header}>", *_assertions(text)])
+        command = [
+            "gcc",
+            "-fsyntax-only",
+            "-w",
+            *(f"-I{path}" for path in vendor_files),
+            "-xc",
+            "-",
+        ]
+        return subprocess.run(command, input=source, capture_output=True, text=True).stderr
+
+    ours = (PACKAGE / "libraries" / header.lower()).read_text()
+    assert errors(ours) == ""
+    assert errors(ours.replace(old, new))
+
+
+@pytest.mark.long
+def test_the_real_libraries_accept_our_descriptors(vendor_files):
+    from ort_provider_cuda.libraries import binding, cublaslt, cudnn
+
+    def without_handle(kind, pattern):
+        (path,) = (p for folder in vendor_files[1:] for p in folder.parent.glob(pattern))
+        library, ffi = object.__new__(kind), kind.declarations()
+        binding.Binding.__init__(library, ffi, ffi.dlopen(str(path), ffi.RTLD_NODELETE))
+        assert all(hasattr(library.lib, name) for name in dir(library.lib))
+        return library
+
+    blas = without_handle(cublaslt.CublasLt, "lib/libcublasLt.so.13")
+    matrices = cublaslt._Matrices(8, 4, 8, 32, True, 16)
+    problem = cublaslt._Problem("float32", True, True, 3, matrices, matrices, matrices)
+    assert blas.describe_operation(problem)
+    assert blas._layout(problem, matrices)
+    with pytest.raises(binding.Fail, match="INVALID_VALUE"):  # so the sizes above were checked
+        blas.set(blas.describe_operation(problem), "MatmulDesc", "MATMUL_DESC_TRANSA", "int8_t", 0)
+    without_handle(cudnn.Cudnn, "lib/libcudnn.so.9")
