@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from ort_bridge import _c
+from ort_bridge._trampolines import NativeFunction
 from ort_bridge.backend import Backend, Device, Direction, Executable, Settings
 from ort_bridge.call import Call, LogLevel, Program
 from ort_bridge.graph import Graph, Kind, Node, Value, ValueType
@@ -16,7 +17,6 @@ from ort_bridge.kernels import KernelRegistry, Verdict
 from ort_bridge.options import Option
 from ort_bridge.provider import Provider
 from ort_bridge.stepwise import KernelBackend
-from ort_bridge.trampolines import NativeFunction
 from ort_bridge.values import DeviceTensor
 
 __all__ = [

@@ -13,10 +13,10 @@ import numpy.typing as npt
 
 from ort_bridge import dtypes
 from ort_bridge._c import address, check, encode, ffi, host, lib
+from ort_bridge._unflatten import GraphReader
 from ort_bridge.dtypes import Array
 from ort_bridge.errors import Fail
 from ort_bridge.graph import Graph, Value
-from ort_bridge.unflatten import GraphReader
 from ort_bridge.values import DeviceTensor, from_abi, make, pointer_of, read_values, to_abi
 
 
@@ -53,7 +53,7 @@ class Call:
         self._pointer = self._reader = None
 
     @property
-    def pointer(self) -> Any:
+    def _call(self) -> Any:
         """The `OrtbCall *`, for cffi."""
         if self._pointer is None:
             raise Fail("a Call was used after it returned; use the one that `run` is given")
@@ -62,41 +62,37 @@ class Call:
     @property
     def address(self) -> int:
         """The `OrtbCall *`, for native code."""
-        return address(self.pointer)
+        return address(self._call)
 
     def log(self, level: int, message: str) -> None:
-        host.log(self.pointer, level, encode(message))
+        host.log(self._call, level, encode(message))
 
     def check_cancelled(self) -> None:
         """Raise `Cancelled` if the user has stopped the run."""
-        check(self.pointer, host.check_cancelled(self.pointer))
+        check(self._call, host.check_cancelled(self._call))
 
     def profile_clock(self) -> int:
         """The start time to give `profile_node`, or 0 when the session is not being profiled."""
-        return int(host.profile_clock(self.pointer))
+        return int(host.profile_clock(self._call))
 
     def profile_node(self, name: str, op_type: str, start: int) -> None:
-        host.profile_node(self.pointer, encode(name), encode(op_type), start)
+        host.profile_node(self._call, encode(name), encode(op_type), start)
 
     def empty(self, shape: Sequence[int], dtype: npt.DTypeLike) -> DeviceTensor:
         """A new tensor on the provider's device."""
         code, place = dtypes.CODES[np.dtype(dtype)], lib.ORTB_ON_DEVICE
-        return DeviceTensor(
-            make(host.tensor_new, self.pointer, code, len(shape), list(shape), place)
-        )
+        return DeviceTensor(make(host.tensor_new, self._call, code, len(shape), list(shape), place))
 
     def to_device(self, tensor: Array | DeviceTensor) -> DeviceTensor:
         """The tensor on the provider's device. The copy is queued: leave the array unchanged."""
         ref = to_abi(tensor)
-        return DeviceTensor(
-            make(host.value_move, self.pointer, pointer_of(ref), lib.ORTB_ON_DEVICE)
-        )
+        return DeviceTensor(make(host.value_move, self._call, pointer_of(ref), lib.ORTB_ON_DEVICE))
 
     def to_host(self, tensor: Array | DeviceTensor) -> Array:
         """The tensor on the host. This waits for the device."""
         ref = to_abi(tensor)
         array: Array = from_abi(
-            make(host.value_move, self.pointer, pointer_of(ref), lib.ORTB_ON_HOST)
+            make(host.value_move, self._call, pointer_of(ref), lib.ORTB_ON_HOST)
         )
         return array
 
@@ -104,14 +100,14 @@ class Call:
         """In `compile`: give up a constant that has been packed or uploaded, to free it."""
         value.constant = None
         if self._reader is not None and value in self._reader.constants:
-            host.constant_copied(self.pointer, self._reader.pointer, self._reader.constants[value])
+            host.constant_copied(self._call, self._reader.pointer, self._reader.constants[value])
 
     def compile_subgraph(self, body: Graph) -> Program:
         """In `compile`: have the host partition and compile a body, as it was received."""
         if self._reader is None or body not in self._reader.bodies:
             raise Fail("compile_subgraph takes a body of the graph that `compile` was given")
         flat, out = self._reader.bodies[body], ffi.new("OrtbProgram **")
-        check(self.pointer, host.compile_subgraph(self.pointer, flat, out))
+        check(self._call, host.compile_subgraph(self._call, flat, out))
         return Program(address(out[0]), flat.input_count, flat.output_count)
 
     def run_subgraph(
@@ -121,7 +117,7 @@ class Call:
             raise Fail(f"the body takes {program.input_count} values and was given {len(inputs)}")
         body = ffi.cast("OrtbProgram *", program.address)
         return self._invoke(
-            lambda given, out: host.run_subgraph(self.pointer, body, given, on_device, out),
+            lambda given, out: host.run_subgraph(self._call, body, given, on_device, out),
             inputs,
             program.output_count,
         )
@@ -131,16 +127,16 @@ class Call:
     ) -> list[Any]:
         """Call an `OrtbRunFunction`, such as an executable's `native`, within this call."""
         run = ffi.cast("OrtbRunFunction", function)
-        bound = functools.partial(run, ffi.cast("void *", state), self.pointer)
+        bound = functools.partial(run, ffi.cast("void *", state), self._call)
         return self._invoke(bound, inputs, output_count)
 
     def _invoke(
         self, run: Callable[[Any, Any], int], inputs: Sequence[Any], output_count: int
     ) -> list[Any]:
-        refs = [None if item is None else to_abi(item, self.pointer) for item in inputs]
+        refs = [None if item is None else to_abi(item, self._call) for item in inputs]
         outputs = ffi.new("OrtbValue *[]", output_count)
         try:
-            check(self.pointer, run([pointer_of(ref) for ref in refs], outputs))
+            check(self._call, run([pointer_of(ref) for ref in refs], outputs))
             return read_values(outputs, output_count)
         finally:
             for output in outputs:
@@ -148,9 +144,9 @@ class Call:
 
     def cache_load(self, key: bytes) -> memoryview | None:
         """The artifact stored under `key` by this provider, version, options and cache scope."""
-        ref = make(host.cache_load, self.pointer, key, len(key))
+        ref = make(host.cache_load, self._call, key, len(key))
         return memoryview(from_abi(ref)) if ref.address else None
 
     def cache_store(self, key: bytes, artifact: bytes | memoryview) -> None:
         data = ffi.from_buffer(artifact)
-        check(self.pointer, host.cache_store(self.pointer, key, len(key), data, len(data)))
+        check(self._call, host.cache_store(self._call, key, len(key), data, len(data)))

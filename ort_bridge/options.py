@@ -8,6 +8,8 @@ from typing import TypeAlias
 
 from ort_bridge.errors import InvalidArgument
 
+__all__ = ["Option", "OptionValue"]
+
 OptionValue: TypeAlias = str | int | float | bool
 
 KINDS: tuple[type, ...] = (str, int, float, bool)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ort_bridge import trampolines
+from ort_bridge import _trampolines
 from ort_bridge.backend import Backend
 from ort_bridge.hooks import hookimpl
 from ort_bridge.kernels import KernelRegistry
@@ -36,7 +36,7 @@ class Provider:
         self.backend: type[Backend] = backend or type(
             "Kernels", (KernelBackend,), {"kernels": self.kernels}
         )
-        self._table: trampolines.Table | None = None
+        self._table: _trampolines.Table | None = None
 
     def __repr__(self) -> str:
         return f"Provider({self.name!r})"
@@ -44,5 +44,5 @@ class Provider:
     @hookimpl
     def ortb_provider_entry(self, host: int) -> int:
         if self._table is None:
-            self._table = trampolines.Table(self.name, self.version, self.options, self.backend)
+            self._table = _trampolines.Table(self.name, self.version, self.options, self.backend)
         return self._table.address

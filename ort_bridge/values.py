@@ -17,6 +17,8 @@ from ort_bridge._c import PLAIN_CODES, address, check, encode, ffi, host, lib, m
 from ort_bridge.dtypes import Array, DType
 from ort_bridge.errors import InvalidArgument
 
+__all__ = ["DeviceTensor", "Ref", "from_abi", "to_abi"]
+
 
 class Ref(Protocol):
     """Owns one reference to an `OrtbValue`."""

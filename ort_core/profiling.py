@@ -12,6 +12,8 @@ from typing import Any
 from ort_bridge.errors import Fail
 from ort_bridge.host.runtime import ProfileRow, Runtime
 
+_MAX_SPANS = 1_000_000  # as for the rows that native code records
+
 
 class Profiler:
     def __init__(self, prefix: str, runtime: Runtime) -> None:
@@ -25,6 +27,8 @@ class Profiler:
 
     def span(self, name: str, start_ns: int) -> None:
         """Record that the session did `name` from `start_ns`, on the monotonic clock, until now."""
+        if len(self._spans) >= _MAX_SPANS:
+            return
         duration = time.monotonic_ns() - start_ns
         self._spans.append(ProfileRow(name, "", "", start_ns, duration, threading.get_native_id()))
 

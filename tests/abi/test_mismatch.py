@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 
 import ort_core as ort
+from ort_bridge._c import ffi, lib
+from ort_bridge.abi.header import struct_sizes
 from ort_bridge.abi.record import host_records, read_library_records
 from ort_core.errors import AbiMismatchError, ProviderUnavailableError, ProviderWarning
 from tests.support import headers, packages
@@ -164,3 +166,21 @@ def test_a_mismatched_provider_that_nobody_named_only_warns(site, name):
     with pytest.warns(ProviderWarning) as caught:
         assert assert_runs(None).get_providers()[-1] == "CPUExecutionProvider"
     assert sum(name in str(warning.message) for warning in caught) == 1
+
+
+def test_a_library_with_one_foreign_record_among_two_is_never_loaded(install_native, tmp_path):
+    other = tmp_path / "other" / "part.c"
+    other.parent.mkdir()
+    other.with_name("ortb.h").write_text(headers.released("extra_slot"))
+    other.write_text('#include "ortb.h"\nORTB_DEFINE_RECORD;\n')
+    native = install_native(headers.CURRENT, str(other))
+    assert len(set(read_library_records(native.library))) == 2
+    assert "different ProviderHost" in refusal(native.name)
+    assert not native.marker.exists()
+
+
+def test_the_host_reads_no_more_of_a_table_than_its_minor_has():
+    slot = f"ORTB_SINCE({headers.NEXT_MINOR}) void (*later)(void);\n}} OrtbProvider;"
+    *_, now, later = struct_sizes(headers.CURRENT.replace("} OrtbProvider;", slot), "OrtbProvider")
+    assert now == lib.ortb_provider_size(headers.NEXT_MINOR - 1) == ffi.sizeof("OrtbProvider")
+    assert later == now + 8

@@ -8,9 +8,9 @@ import onnx
 import pytest
 
 from ort_bridge import Graph, Kind, Node, Value, ValueType, dtypes, fingerprint
+from ort_bridge._unflatten import GraphReader
 from ort_bridge.errors import InvalidArgument
 from ort_bridge.host.flatten import FlatGraph
-from ort_bridge.unflatten import GraphReader
 from ort_bridge.values import from_abi, pointer_of, to_abi
 
 FLOAT = np.dtype(np.float32)

@@ -7,8 +7,12 @@ import numpy as np
 import pytest
 
 import ort_core as ort
-from ort_bridge import Backend, Executable, Option, Provider, fingerprint
-from ort_bridge.values import to_abi
+from ort_bridge import Backend, Executable, Graph, Node, Option, Provider, Value, fingerprint
+from ort_bridge._c import host
+from ort_bridge.host import services
+from ort_bridge.host.flatten import FlatGraph
+from ort_bridge.host.runtime import Runtime
+from ort_bridge.values import make, to_abi
 from ort_core.errors import Fail, InvalidArgument, InvalidGraph, OutOfMemory, Unsupported
 from tests.support.small_models import parse
 
@@ -271,3 +275,15 @@ def test_a_fingerprint_never_leaves_out_a_weight_that_was_given_up():
     model = parse("g (float[2] x) => (float[2] y) <float[2] w = {1, 2}> { y = Add(x, w) }")
     with pytest.raises(InvalidArgument, match=r"'w'.*before constant_copied"):
         ort.InferenceSession(model, providers=[Provider("acme", backend=Hasty)])
+
+
+def test_a_graph_too_large_for_one_onnx_message_is_refused():
+    weight = Value.of("w", np.zeros(2**31, np.uint8))  # never touched, so it takes no memory
+    y = Value("y")
+    flat = FlatGraph(Graph([Node("Identity", [weight], [y])], [], [y]))
+    with (
+        Runtime().call() as call,
+        services.serving(call, services.Job(flat)),
+        pytest.raises(Unsupported, match=r"2\.0 GiB of weights"),
+    ):
+        make(host.graph_to_onnx, call, flat.pointer)

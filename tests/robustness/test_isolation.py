@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -28,6 +29,8 @@ from ort_bridge import Option, Provider
 if os.environ.get("UNRULY_IMPORT"):
     os.abort()
 provider = Provider("unruly", options=[Option("size", 1)])
+
+provider.kernel("StringConcat")(lambda a, b: np.array([str(os.getpid())]))
 
 @provider.kernel("Neg")
 def negate(x):
@@ -161,3 +164,37 @@ def test_every_kind_of_value_and_a_body_cross_to_the_child():
     q, t, n = session.run(None, {"c": True, "x": [1.0, -2.0], "s": ["a", "é"]})
     assert [item.tolist() for item in q] == [[1, -2], [2, -6]]
     assert (t.tolist(), n.astype(np.int8).tolist()) == (["aa", "éé"], [2, -6])
+
+
+def test_the_programs_default_socket_timeout_does_not_matter():
+    socket.setdefaulttimeout(5)
+    try:
+        session = isolated()
+    finally:
+        socket.setdefaulttimeout(None)
+    assert run(session, PID)[0] == run(session, PID)[0]
+
+
+def test_a_child_that_hangs_between_runs_is_noticed_however_large_the_request():
+    model = parse("g (string[N] s) => (string[N] t) { t = StringConcat(s, s) }")
+    providers = [("unruly", {"isolate": True, "isolate_timeout": 3})]
+    session = ort.InferenceSession(model, providers=providers)
+    os.kill(int(session.run(None, {"s": [""]})[0][0]), signal.SIGSTOP)
+    with pytest.raises(errors.ProviderCrashedError, match="no answer"):
+        session.run(None, {"s": ["x" * 10_000_000]})
+
+
+def test_a_parent_that_dies_while_the_child_starts_leaves_no_orphan(site):
+    (site / "ort_provider_unruly/__init__.py").write_text("import time; time.sleep(600)")
+    script = """
+import os
+from ort_bridge import Settings
+from ort_core.isolation.process import Child
+child = Child()
+request = dict(name="unruly", library=None, options={}, log_level=2, log_id="")
+child._channel.send(("start", (request, Settings({}, {}, 99, 1))))
+print(child._process.pid, flush=True)
+os._exit(0)
+"""
+    with subprocess.Popen([sys.executable, "-c", script], cwd=site, stdout=subprocess.PIPE) as done:
+        assert_gone([int(done.stdout.readline())])

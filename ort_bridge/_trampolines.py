@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from ort_bridge._c import address, callback, decode, encode, ffi, finalizer, host, lib
+from ort_bridge._unflatten import GraphReader
 from ort_bridge.backend import Backend, Direction, Executable, Settings
 from ort_bridge.call import Call
 from ort_bridge.errors import Fail
 from ort_bridge.options import KINDS, Option, parse_option
-from ort_bridge.unflatten import GraphReader
 from ort_bridge.values import read_values, write_values
 
 # Objects that only C memory refers to. C holds the key, so a stale one is an error, not a crash.
