@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 from ort_bridge import Provider
 from ort_bridge.dtypes import Array
 from ort_bridge.graph import Graph
+from ort_core import model_files
 from ort_core.environment import defaults
 from ort_core.errors import Fail, InvalidType
 from ort_core.options import SessionOptions
@@ -26,14 +27,13 @@ if TYPE_CHECKING:
 
 DATA_FOLDER_KEY = "session.model_external_initializers_file_folder_path"
 
-# The key of a tensor's external data, as protobuf encodes it.
-_EXTERNAL_DATA = b"\x0a\x08location\x12"
 _SEED_TYPES: dict[str, type] = dict.fromkeys(
     ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"), float
 ) | {"Bernoulli": float, "Multinomial": float, "Dropout": int}
 
 
-def _stamp(path: str) -> tuple[int, int] | None:
+def stamp_of(path: str) -> tuple[int, int] | None:
+    """Enough to tell that a file has changed."""
     try:
         status = os.stat(path)
     except (OSError, ValueError):
@@ -96,8 +96,8 @@ class Recipe:
     def of(source: Source, options: SessionOptions, lenient: bool) -> Recipe:
         stamp = None
         if isinstance(source, str | os.PathLike):
-            source = str(Path(os.fsdecode(source)).absolute())
-            stamp = _stamp(source)
+            source = str(Path(model_files.locate(os.fsdecode(source))).absolute())
+            stamp = stamp_of(source)
         elif isinstance(source, bytearray | memoryview):
             source = bytes(source)
         elif not isinstance(source, bytes) and not hasattr(source, "SerializeToString"):
@@ -148,17 +148,17 @@ class Recipe:
             _sow(model.graph, self.seed)
         return model
 
-    def portable(self) -> Recipe:
+    def portable(self, same_machine: bool = False) -> Recipe:
         """For pickling: with the model in place of its path, unless it has weights files."""
         source = self.source
         if isinstance(source, str):
-            if _stamp(source) != self.stamp or self.stamp is None:
+            if stamp_of(source) != self.stamp or self.stamp is None:
                 raise Fail(
-                    f"the session cannot be pickled: {source} has changed or gone since it was "
-                    "opened. Open it again, or make the session from the file's bytes."
+                    f"the session cannot be sent to another process: {source} has changed or "
+                    "gone since it was opened. Open it again, or make the session from its bytes."
                 )
-            contents = Path(source).read_bytes()
-            source = source if _EXTERNAL_DATA in contents else contents
+            if not same_machine and not model_files.weights_files(source):
+                source = Path(source).read_bytes()
         options = copy.copy(self.options)
         options.optimized_model_filepath = ""  # or every copy would write the same file
         requests: list[Any] = [

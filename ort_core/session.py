@@ -29,7 +29,10 @@ if TYPE_CHECKING:
     from ort_core.loading.model import Source
 
 _PICKLE_FORMAT = 1
-_NOT_PICKLED = ("_runner", "_recipe", "_background", "_profiler", "_model_bytes", "_sess_options")
+_NOT_PICKLED = {
+    *("_runner", "_recipe", "_background", "_profiler", "_profiling_start_time_ns"),
+    *("_model_bytes", "_sess_options", "_providers", "_provider_options"),
+}
 
 
 class _Closed:
@@ -72,6 +75,17 @@ class InferenceSession:
         self._model_path = os.fsdecode(path_or_bytes) if is_path else None  # type: ignore[arg-type]
         self._model_bytes = recipe.source if isinstance(recipe.source, bytes) else None
         self._open(recipe.with_providers(providers, provider_options))
+
+    @staticmethod
+    def _from(recipe: Recipe) -> InferenceSession:
+        """From a recipe that another process made."""
+        session = object.__new__(InferenceSession)
+        session._sess_options = copy.copy(recipe.options)
+        session._model_path = recipe.source if isinstance(recipe.source, str) else None
+        session._model_bytes = recipe.source if isinstance(recipe.source, bytes) else None
+        recipe.register_libraries()
+        session._open(recipe)
+        return session
 
     def _open(self, recipe: Recipe) -> None:
         """If this fails, the session stays as it was."""
@@ -185,12 +199,8 @@ class InferenceSession:
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state.get("format") != _PICKLE_FORMAT:
             raise Unsupported("the session was pickled by another release of ort-core. Use one.")
-        recipe: Recipe = state["recipe"]
+        vars(self).update(vars(self._from(state["recipe"])))
         vars(self).update(state["rest"])
-        self._sess_options = copy.copy(recipe.options)
-        self._model_bytes = recipe.source if isinstance(recipe.source, bytes) else None
-        recipe.register_libraries()
-        self._open(recipe)
 
     def __copy__(self) -> Self:
         """Shares the compiled model."""

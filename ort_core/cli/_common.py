@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import click
 
-from ort_core import InferenceSession, SessionOptions
+from ort_core import InferenceSession, SessionOptions, model_files
 from ort_core.text import printable as printable
 
 
@@ -32,6 +34,12 @@ def parse_provider(text: str) -> tuple[str, dict[str, str]]:
     return name, dict(map(split_pair, settings))
 
 
+model_argument = click.argument(
+    "model", callback=lambda context, parameter, text: text and model_files.locate(text)
+)
+select_option = click.option(
+    "--select", "selected", multiple=True, metavar="OUTPUT", help="Only this output; repeatable."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 providers_option = click.option(
     "-p",
@@ -52,7 +60,17 @@ def open_session(
 ) -> InferenceSession:
     options = SessionOptions()
     options.intra_op_num_threads = threads
-    return InferenceSession(model, options, providers)
+    with working("Loading the model"):
+        return InferenceSession(model, options, providers)
+
+
+def working(doing: str) -> contextlib.AbstractContextManager[object]:
+    """Shows a spinner while the block runs, if standard error is a terminal."""
+    if not sys.stderr.isatty():
+        return contextlib.nullcontext()
+    from rich.console import Console
+
+    return Console(stderr=True).status(doing)
 
 
 def print_json(report: dict[str, Any]) -> None:
@@ -66,7 +84,9 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     from rich.table import Column, Table
     from rich.text import Text
 
-    table = Table(*(Column(text, overflow="fold") for text in headings), box=None, pad_edge=False)
+    table = Table(
+        *(Column(Text(text), overflow="fold") for text in headings), box=None, pad_edge=False
+    )
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
     console = Console()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,11 +10,13 @@ from typing import Any, TypeVar
 import click
 import numpy as np
 
-from ort_bridge import dtypes
+from ort_bridge import ValueType, dtypes
 from ort_bridge.dtypes import Array
 from ort_core import NodeArg
+from ort_core.cli import _formats
 from ort_core.cli._common import split_pair
 from ort_core.errors import InvalidArgument
+from ort_core.feeds import conform
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 _DTYPES = {f"tensor({name})": dtype for dtype, name in dtypes.ONNX_NAMES.items()}
@@ -41,7 +42,8 @@ def input_options(command: _Command) -> _Command:
             "files",
             multiple=True,
             metavar="[NAME=]FILE",
-            help="A .npy file for one input, or a .npz file with several. The rest are random.",
+            help="A .npy, .pb or .json file with one input, or a .npz or .json file with several "
+            "by name. The rest are random.",
         ),
         click.option(
             "-s",
@@ -60,40 +62,57 @@ def input_options(command: _Command) -> _Command:
     return command
 
 
-def _read(path: Path) -> Array | dict[str, Array]:
-    try:
-        loaded = np.load(path, allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            return loaded
-        with loaded:
-            return dict(loaded)
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise InvalidArgument(
-            f"{path} is not a whole .npy or .npz file of numbers or fixed-width strings. "
-            "Write it with numpy.save or numpy.savez."
-        ) from error
+def _read(inputs: Mapping[str, str], text: str) -> dict[str, Any]:
+    """`inputs` has the type of each."""
+    # Both a name and a path may hold "=".
+    name = max((n for n in inputs if text.startswith(f"{n}=")), key=len, default=None)
+    if name is None and "=" in text and not Path(text).exists():
+        name = split_pair(text)[0]  # the session says whether it may be fed
+    path = Path(text if name is None else text[len(name) + 1 :])
+    only = name if name is not None else next(iter(inputs)) if len(inputs) == 1 else None
+    declared = inputs.get(only or "", "").removeprefix("optional(")
+    loaded = _formats.read(path, declared.startswith("seq("))
+    if isinstance(loaded, _formats.Single):
+        if only is None and loaded.name not in inputs:
+            raise InvalidArgument(f"say which of {list(inputs)} {text} is for, as in NAME={text}")
+        return {loaded.name if only is None else only: loaded.value}
+    if only is not None and declared.startswith("map(") and only not in loaded:
+        return {only: loaded}
+    if not loaded:
+        raise InvalidArgument(f"{path} holds no inputs; expected some of {list(inputs)}")
+    if name is None:
+        return loaded
+    if name not in loaded and len(loaded) != 1:
+        raise InvalidArgument(f"{text}: the file holds {list(loaded)}, and no {name!r}")
+    return {name: loaded.get(name, next(iter(loaded.values())))}
+
+
+def _typed(what: str, item: Any, declared: str) -> Any:
+    """JSON has one kind of number, and only strings as keys."""
+    if declared.startswith("map(int64") and isinstance(item, dict):
+        try:
+            return {int(key): value for key, value in item.items()}
+        except ValueError as error:
+            raise InvalidArgument(f"{what} must have integers as keys: {error}") from None
+    if declared not in _DTYPES or isinstance(item, np.ndarray):
+        return item
+    dtype = _DTYPES[declared]
+    return conform(what, _whole(item) if dtype.kind in "iu" else item, ValueType.tensor(dtype))
+
+
+def _whole(item: Any) -> Any:
+    if isinstance(item, list):
+        return list(map(_whole, item))
+    return int(item) if isinstance(item, float) and item.is_integer() else item
 
 
 def read_inputs(inputs: Sequence[NodeArg], files: Sequence[str]) -> dict[str, Any]:
-    names = [item.name for item in inputs]
-    feeds: dict[str, Any] = {}
-    for text in files:
-        # Both a name and a path may hold "=".
-        name = max((n for n in names if text.startswith(f"{n}=")), key=len, default=None)
-        if name is None and "=" in text and not Path(text).exists():
-            name = split_pair(text)[0]  # the session says whether it may be fed
-        loaded = _read(Path(text if name is None else text[len(name) + 1 :]))
-        if isinstance(loaded, dict) and name is None:
-            feeds.update(loaded)
-        elif isinstance(loaded, dict):
-            if name not in loaded and len(loaded) != 1:
-                raise InvalidArgument(f"{text}: the file holds {list(loaded)}, and no {name!r}")
-            feeds[str(name)] = loaded.get(str(name), next(iter(loaded.values())))
-        elif name is None and len(names) != 1:
-            raise InvalidArgument(f"say which of {names} {text} is for, as in NAME={text}")
-        else:
-            feeds[names[0] if name is None else name] = loaded
-    return feeds
+    types = {item.name: item.type for item in inputs}
+    return {
+        name: _typed(f"input {name!r} in {text}", item, types.get(name, ""))
+        for text in files
+        for name, item in _read(types, text).items()
+    }
 
 
 def _random(item: NodeArg, shape: Sequence[int], generator: np.random.Generator) -> Array:
@@ -123,12 +142,16 @@ def make_feeds(
             )
     known: dict[object, int] = {}
     for item in inputs:
-        shape = np.shape(feeds[item.name]) if item.name in feeds else sizes.get(item.name, ())
+        shape = getattr(feeds.get(item.name), "shape", sizes.get(item.name, ()))
         known.update(pair for pair in zip(item.shape, shape, strict=False) if pair[0] in symbols)
     known.update((name, given[0]) for name, given in sizes.items() if name in symbols)
     generator = np.random.default_rng(seed)
-    for item in inputs:
-        if item.name not in feeds:
-            dims = [dim if isinstance(dim, int) else known.get(dim, 1) for dim in item.shape]
-            feeds[item.name] = _random(item, sizes.get(item.name, dims), generator)
+    missing = [i for i in inputs if i.name not in feeds and not i.type.startswith("optional(")]
+    if files and missing:
+        click.echo(
+            f"Warning: no file gives {[i.name for i in missing]}: using random values", err=True
+        )
+    for item in missing:
+        dims = [dim if isinstance(dim, int) else known.get(dim, 1) for dim in item.shape]
+        feeds[item.name] = _random(item, sizes.get(item.name, dims), generator)
     return feeds

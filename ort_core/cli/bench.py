@@ -70,7 +70,7 @@ def _show(report: dict[str, Any]) -> None:
 
 
 @click.command()
-@click.argument("model")
+@_common.model_argument
 @click.option(
     "--against",
     "peers",

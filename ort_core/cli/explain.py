@@ -27,7 +27,7 @@ def _draw(source: str, path: Path) -> None:
 
 
 @click.command()
-@click.argument("model")
+@_common.model_argument
 @_common.providers_option
 @click.option("--nodes", "each_node", is_flag=True, help="A row for each node that fell back.")
 @click.option(

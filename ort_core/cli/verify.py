@@ -21,7 +21,7 @@ def _free_folder(model: str) -> Path:
 
 
 @click.command()
-@click.argument("model")
+@_common.model_argument
 @click.option(
     "-p", "--provider", required=True, metavar="NAME[,OPTION=VALUE...]", help="The one to check."
 )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,6 +14,7 @@ from ort_bridge.dtypes import Array
 from ort_bridge.errors import Fail
 from ort_bridge.graph import Kind
 from ort_bridge.onnx_export import Exporter, raw_bytes, write_tensor, write_type
+from ort_core.atomic import replacing
 from ort_core.loading.model import Model
 
 # Protobuf stops at 2 GiB, and the nodes need some of that.
@@ -37,8 +37,8 @@ def save_model(
     weights = target.with_name(f"{target.name}.data")
     try:
         with (
-            _replacing(target) as stream,
-            _replacing(weights) if external else contextlib.nullcontext() as data,
+            replacing(target) as stream,
+            replacing(weights) if external else contextlib.nullcontext() as data,
         ):
             stream.write(_to_proto(model, data, weights.name).SerializeToString())
     except OSError as error:
@@ -71,14 +71,3 @@ def _to_proto(model: Model, data: BinaryIO | None, location: str) -> ModelProto:
     for key, entry in model.metadata.items():
         proto.metadata_props.add(key=key, value=entry)
     return proto
-
-
-@contextlib.contextmanager
-def _replacing(target: Path) -> Iterator[BinaryIO]:
-    partial = target.with_name(f".{target.name}.{os.urandom(6).hex()}")
-    try:
-        with open(partial, "xb") as stream:
-            yield stream
-        os.replace(partial, target)
-    finally:
-        partial.unlink(missing_ok=True)
