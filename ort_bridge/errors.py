@@ -32,7 +32,8 @@ class InvalidProtobuf(OrtError):
     """The file or bytes are not an ONNX model."""
 
 
-class NoSuchFile(OrtError, FileNotFoundError):
+# OSError has a layout of its own. Unless it comes first, Dask cannot unpickle this.
+class NoSuchFile(FileNotFoundError, OrtError):
     """A model or its weights file does not exist or cannot be read."""
 
 

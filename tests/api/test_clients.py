@@ -57,6 +57,15 @@ def compare(run):
     return compare
 
 
+def test_the_manual_s_example_embeds_sentences_in_ten_lines(capsys):
+    page = (models.ROOT / "sdk_docs" / "migrating.md").read_text()
+    example = page.split('```python title="embedding"\n')[1].split("```")[0]
+    exec(example, {})
+    same, near, far = map(float, capsys.readouterr().out.strip("[]\n").split())
+    assert len(example.splitlines()) <= 10
+    assert same == pytest.approx(1) and near > far + 0.3
+
+
 def test_fastembed(compare):
     ferry, boat, books, *_ = compare("fastembed", models.get("minilm").folder)["embeddings"]
     assert ferry @ boat > ferry @ books + 0.3
