@@ -1,4 +1,4 @@
-"""Compares the CPU provider's native steps with its NumPy kernels, which share no code with them."""
+"""Compares native steps with the NumPy kernels, which share no code with them."""
 
 import contextlib
 from unittest import mock
@@ -14,7 +14,6 @@ from ort_provider_cpu import isa
 from ort_provider_cpu.operators import registry
 from ort_provider_cpu.plan import Plan
 from ort_provider_cpu.plan.library import library
-
 
 ISAS = [name for number, name in enumerate(isa.NAMES) if library().cpu_isa_available(number)]
 each_isa = pytest.mark.parametrize("isa", ISAS)
@@ -81,8 +80,19 @@ class Operator:
     """One node whose inputs have no declared shape, so that one session serves every case."""
 
     def __init__(
-        self, op_type, *, opset=21, outputs=1, isa="auto", constant=(), ranked=False, **attributes
+        self,
+        op_type,
+        *,
+        opset=21,
+        outputs=1,
+        isa="auto",
+        constant=(),
+        shaped=(),
+        ranked=False,
+        **attributes,
     ):
+        """`constant` and `shaped` list the inputs whose contents or shapes the model states."""
+        self.shaped = [f"x{index}" for index in shaped]
         self.op_type, self.opset, self.outputs, self.isa = op_type, opset, outputs, isa
         self.attributes, self.constant, self.ranked = attributes, constant, ranked
         self.accepted = self.refused = 0
@@ -103,7 +113,7 @@ class Operator:
                 helper.make_tensor_value_info(
                     name,
                     helper.np_dtype_to_tensor_dtype(x.dtype),
-                    [None] * x.ndim if self.ranked else None,
+                    x.shape if name in self.shaped else [None] * x.ndim if self.ranked else None,
                 )
                 for name, x in given
                 if name not in fixed

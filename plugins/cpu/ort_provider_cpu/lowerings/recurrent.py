@@ -1,46 +1,67 @@
-"""LSTM and GRU, with constant weights and the default activations."""
+"""RNN, GRU and LSTM. Constant weights are packed once, and others on every run."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ort_bridge import Node, Verdict
-from ort_bridge.dtypes import Array
-from ort_provider_cpu.dense.packing import pack_matrix
+from ort_bridge import Node, Value, Verdict
+from ort_provider_cpu.dense.epilogue import Activation
 from ort_provider_cpu.lowerings.common import number_of
-from ort_provider_cpu.operators.common import check_shape
 from ort_provider_cpu.plan import Plan, lowering
 
-_GATES = {"GRU": 3, "LSTM": 4}
+_GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
+_PACKED_PARTS = 5
 _TYPES = dict.fromkeys(range(4), (np.float32,))
-_ACTIVATIONS = {"GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
+_USUAL = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
+# Each function, its alpha and beta, and how many of those the node's attributes can set.
+_ACTIVATIONS = {
+    "sigmoid": (Activation.SIGMOID, 0, 0, 0),
+    "tanh": (Activation.TANH, 0, 0, 0),
+    "relu": (Activation.CLIP, 0, math.inf, 0),
+    "leakyrelu": (Activation.LEAKY_RELU, 0.01, 0, 1),
+    "hardsigmoid": (Activation.HARD_SIGMOID, 0.2, 0.5, 2),
+}
+
+
+def _depth(weights: Value | None) -> int:
+    """The length of a row of W or R, or 0 if that is not known."""
+    length = weights.shape[-1] if weights and weights.shape else None
+    return length if isinstance(length, int) else 0
+
+
+def _activation_names(node: Node) -> list[str]:
+    """Those of each direction in turn; none if the node names too few."""
+    usual = _USUAL[node.op_type] * (1 + (node.attributes.get("direction") == "bidirectional"))
+    named = [name.lower() for name in node.attributes.get("activations") or usual]
+    return named[: len(usual)] if len(named) >= len(usual) else []
 
 
 def _is_native(node: Node) -> Verdict:
-    weights = [node.constant(index) for index in (1, 2)]
-    if any(w is None or w.ndim != 3 or not w.size for w in weights) or (
-        node.input(3) and node.constant(3) is None
-    ):
-        return "its weights are not constant"
-    usual = _ACTIVATIONS[node.op_type]
-    named = [name.lower() for name in node.attributes.get("activations", ())]
-    both = node.attributes.get("direction") == "bidirectional"
-    if named not in ([], usual * (1 + both)):
-        return "its activations are not the default ones"
+    if min(_depth(node.input(1)), node.attributes.get("hidden_size", _depth(node.input(2)))) < 1:
+        return "the sizes of its weights are not known"
+    names = _activation_names(node)
+    if not names or not _ACTIVATIONS.keys() >= set(names):
+        return f"its activations are not among {', '.join(_ACTIVATIONS)}"
     if node.input(7) or node.attributes.get("input_forget") or node.attributes.get("layout"):
         return "it has peepholes, coupled gates or the batch first"
     return True
 
 
-def _pack(plan: Plan, matrices: Array) -> Array:
-    packed = [pack_matrix(plan, matrix, transposed=True).ravel() for matrix in matrices]
-    # Joined natively, so that the result is aligned as its parts are.
-    return plan.evaluate("concat", packed)[0]
+def _activations(node: Node, alphas: Sequence[float], betas: Sequence[float]) -> dict[str, Any]:
+    unused_alphas, unused_betas, rows = iter(alphas), iter(betas), []
+    for name in _activation_names(node):
+        function, alpha, beta, settable = _ACTIVATIONS[name]
+        alpha = next(unused_alphas, alpha) if settable > 0 else alpha
+        beta = next(unused_betas, beta) if settable > 1 else beta
+        rows.append((function, alpha, beta))
+    return dict(zip(("activations", "alphas", "betas"), np.array(rows, np.float32).T, strict=True))
 
 
+@lowering("RNN", since=7, types=_TYPES, where=_is_native)
 @lowering("GRU", since=7, types=_TYPES, where=_is_native)
 @lowering("LSTM", since=7, types=_TYPES, where=_is_native)
 def recurrent(
@@ -50,39 +71,33 @@ def recurrent(
     hidden_size: int | None = None,
     direction: str = "forward",
     activations: Sequence[str] = (),
+    activation_alpha: Sequence[float] = (),
+    activation_beta: Sequence[float] = (),
     linear_before_reset: int = 0,
     input_forget: int = 0,
     layout: int = 0,
 ) -> None:
-    w: Any = node.constant(1)
-    r: Any = node.constant(2)
     way = number_of("direction", direction, ("forward", "reverse", "bidirectional"))
-    directions, gates = max(way, 1), _GATES[node.op_type]
-    size = r.shape[2] if hidden_size is None else hidden_size
-    check_shape("W", w, [directions, gates * size, w.shape[2]])
-    check_shape("R", r, [directions, gates * size, size])
-    both = node.constant(3)
-    both = np.zeros((directions, 2 * gates * size), np.float32) if both is None else both
-    check_shape("B", both, [directions, 2 * gates * size])
-
-    bias, hidden_bias = np.split(both.copy(), 2, axis=1)
-    params: dict[str, Any] = {}
-    if node.op_type == "GRU":
-        r, r_new = np.split(r, [2 * size], axis=1)
-        params = {"recall_new": _pack(plan, r_new), "bias_new": hidden_bias[:, 2 * size :].copy()}
-        hidden_bias[:, 2 * size :] = 0
+    weights = [node.input(index) for index in (1, 2, 3)]
+    sizes = {
+        "gates": _GATES[node.op_type],
+        "size": hidden_size or _depth(weights[1]),
+        "input_size": _depth(weights[0]),
+        "directions": max(way, 1),
+    }
+    if all(value.constant is not None for value in weights if value):
+        arrays = [node.constant(index) for index in (1, 2, 3)]
+        packed = plan.evaluate("pack_recurrent", arrays, _PACKED_PARTS, **sizes)
+        parts = [Value.of("", array) for array in packed]
+    else:
+        parts = [Value("") for _ in range(_PACKED_PARTS)]
+        plan.step("pack_recurrent", weights, parts, **sizes)
     plan.step(
         "recurrent",
-        [node.input(0), *map(node.input, (4, 5, 6))],
+        [*map(node.input, (0, 4, 5, 6)), *parts],
         [node.output(0), node.output(1), node.output(2)],
-        gates=gates,
-        size=size,
-        input_size=w.shape[2],
-        directions=directions,
         reverse=direction == "reverse",
         linear_before_reset=linear_before_reset,
-        weights=_pack(plan, w),
-        recall=_pack(plan, r),
-        bias=bias + hidden_bias,
-        **params,
+        **sizes,
+        **_activations(node, activation_alpha, activation_beta),
     )

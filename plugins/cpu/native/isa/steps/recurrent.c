@@ -1,15 +1,72 @@
-/* LSTM and GRU with their default activations. The input's share of the gates is one product for
- * the whole sequence; each time step then adds the hidden state's. */
+/* RNN, GRU and LSTM. The input's share of the gates is one product for the whole sequence; each
+ * time step then adds the hidden state's. */
 #include "dense/gemm.h"
-#include "isa/simd_math.h"
+#include "isa/simd.h"
 
-/* Weights are packed, one direction after the other. A GRU's `recall` covers the update and reset
- * gates, and `recall_new` the candidate. `bias` holds every bias that is simply added. */
+/* The last three list each direction's activations in turn, as an epilogue describes them. */
 STEP_PARAMS(Recurrent, int64_t gates; int64_t size; int64_t input_size; int64_t directions;
-            int64_t reverse; int64_t linear_before_reset; const float *weights; const float *recall;
-            const float *recall_new; const float *bias; const float *bias_new;);
+            int64_t reverse; int64_t linear_before_reset; Ints activations; const float *alphas;
+            const float *betas;);
 
 enum { GRU_GATES = 3, LSTM_GATES = 4 };
+
+/* What `pack_recurrent` makes, each with a row for each direction. A GRU's RECALL covers the update
+ * and reset gates, and RECALL_NEW the candidate. BIAS holds every bias that is simply added. */
+enum { WEIGHTS, RECALL, RECALL_NEW, BIAS, BIAS_NEW };
+enum { FIRST_PART = 4 /* among the inputs of `recurrent` */ };
+
+static int64_t recalled_columns(const Recurrent *params) {
+    return (params->gates == GRU_GATES ? 2 : params->gates) * params->size;
+}
+
+static float *row_of(const OrtbValue *part, int64_t direction) {
+    return (float *)part->data + direction * part->shape[1];
+}
+
+/* Packs `columns` rows of `depth` weights, from row `first` of each direction's matrix. */
+static OrtbStatus pack_part(Step *step, int part, const OrtbValue *weights, int64_t first,
+                            int64_t columns) {
+    int64_t depth = weights->shape[2];
+    int64_t shape[2] = {weights->shape[0], gemm_packed_size(step->isa, depth, columns)};
+    TRY(step_output(step, part, ORTB_FLOAT32, 2, shape));
+    for (int64_t direction = 0; columns > 0 && direction < shape[0]; direction++) {
+        const float *rows =
+            (float *)weights->data + (direction * weights->shape[1] + first) * depth;
+        gemm_pack(step, (Matrix){rows, 1, depth, NULL}, depth, columns,
+                  row_of(step->out[part], direction));
+    }
+    return ORTB_OK;
+}
+
+/* Inputs: W, R and B. */
+static OrtbStatus run_pack_recurrent(Step *step, const Recurrent *params) {
+    REQUIRE(params->size <= INT32_MAX, "hidden_size is %ld", params->size);
+    int64_t count = params->directions, width = params->gates * params->size;
+    const int64_t shapes[3][3] = {
+        {count, width, params->input_size}, {count, width, params->size}, {count, 2 * width}};
+    for (int index = 0; index < 3; index++) {
+        int rank = index < 2 ? 3 : 2;
+        REQUIRE(!step->in[index] || has_shape(step->in[index], rank, shapes[index]),
+                "%c must have shape %s, but has %s", "WRB"[index], DIMS(rank, shapes[index]),
+                SHAPE(step->in[index]));
+    }
+    int64_t early = recalled_columns(params), late = width - early;
+    TRY(pack_part(step, WEIGHTS, step->in[0], 0, width));
+    TRY(pack_part(step, RECALL, step->in[1], 0, early));
+    TRY(pack_part(step, RECALL_NEW, step->in[1], early, late));
+    TRY(step_output(step, BIAS, ORTB_FLOAT32, 2, (int64_t[]){count, width}));
+    TRY(step_output(step, BIAS_NEW, ORTB_FLOAT32, 2, (int64_t[]){count, late}));
+    for (int64_t direction = 0; direction < count; direction++) {
+        const float *both = step->in[2] ? row_of(step->in[2], direction) : NULL;
+        float *bias = row_of(step->out[BIAS], direction);
+        for (int64_t i = 0; i < width; i++)
+            bias[i] = both ? both[i] + (i < early ? both[width + i] : 0) : 0;
+        for (int64_t i = 0; i < late; i++)
+            row_of(step->out[BIAS_NEW], direction)[i] = both ? both[width + early + i] : 0;
+    }
+    return ORTB_OK;
+}
+DEFINE_STEP(pack_recurrent, "ffF", Recurrent, run_pack_recurrent);
 
 typedef struct Layer {
     Step *step;
@@ -23,87 +80,101 @@ typedef struct Layer {
     float *recalled; /* likewise, for a GRU */
 } Layer;
 
-/* c = a b + bias + residual, where b is the packed matrix of this direction. */
-static OrtbStatus multiply(const Layer *layer, int64_t direction, Gemm gemm, const float *packed,
-                           const float *bias, const float *residual) {
-    Isa isa = layer->step->isa;
-    gemm.packed = packed + direction * gemm_packed_size(isa, gemm.run, gemm.columns);
-    gemm.epilogue.bias = bias ? bias + direction * gemm.columns : NULL;
+/* c = a b + residual, where b is this direction's row of a packed part; and its bias, if any. */
+static OrtbStatus multiply(const Layer *layer, int64_t direction, Gemm gemm, int part,
+                           const float *residual) {
+    OrtbValue *const *parts = layer->step->in + FIRST_PART;
+    gemm.packed = row_of(parts[part], direction);
+    if (part != RECALL)
+        gemm.epilogue.bias = row_of(parts[part == WEIGHTS ? BIAS : BIAS_NEW], direction);
     gemm.epilogue.residual = residual;
     if (!layer->side_by_side)
         return gemm_run(layer->step, &gemm);
-    gemm_serial(isa, &gemm);
+    gemm_serial(layer->step->isa, &gemm);
     return ORTB_OK;
+}
+
+/* Applies the direction's first, second or third activation. */
+static void activate(const Layer *layer, int64_t direction, int which, float *target,
+                     const float *source, int64_t count) {
+    const Recurrent *params = layer->params;
+    int64_t at = (direction ? params->activations.count / 2 : 0) + which;
+    Epilogue function = {.activation = (int32_t)params->activations.items[at],
+                         .alpha = params->alphas[at],
+                         .beta = params->betas[at]};
+    ISA_NAME(activate_floats)(target, source, count, &function);
 }
 
 #define LOAD(row) vec_load_upto((row) + i, size - i)
 #define STORE(row, x) vec_store_upto((row) + i, x, size - i)
 
 /* ONNX orders the gates: input, output, forget, cell. */
-static void lstm_cell(const float *sums, float *h, float *c, int64_t size) {
-    for (int64_t i = 0; i < size; i += LANES) {
-        vec cell = vec_sigmoid(LOAD(sums + 2 * size)) * LOAD(c) +
-                   vec_sigmoid(LOAD(sums)) * vec_tanh(LOAD(sums + 3 * size));
-        STORE(c, cell);
-        STORE(h, vec_sigmoid(LOAD(sums + size)) * vec_tanh(cell));
-    }
-}
-
-/* ONNX orders the gates: update, reset, candidate. */
-static void gru_reset(const float *sums, const float *source, float *target, int64_t size) {
+static void lstm_cell(const Layer *layer, int64_t direction, float *sums, float *h, float *c) {
+    int64_t size = layer->params->size;
+    activate(layer, direction, 0, sums, sums, 3 * size);
+    activate(layer, direction, 1, sums + 3 * size, sums + 3 * size, size);
     for (int64_t i = 0; i < size; i += LANES)
-        STORE(target, vec_sigmoid(LOAD(sums + size)) * LOAD(source));
+        STORE(c, LOAD(sums + 2 * size) * LOAD(c) + LOAD(sums) * LOAD(sums + 3 * size));
+    activate(layer, direction, 2, h, c, size);
+    for (int64_t i = 0; i < size; i += LANES)
+        STORE(h, LOAD(sums + size) * LOAD(h));
 }
 
-static void gru_cell(const float *sums, const float *recalled, float *h, int64_t size) {
-    for (int64_t i = 0; i < size; i += LANES) {
-        vec update = vec_sigmoid(LOAD(sums));
-        vec candidate = vec_tanh(LOAD(sums + 2 * size) + LOAD(recalled));
-        STORE(h, (1 - update) * candidate + update * LOAD(h));
+/* ONNX orders the gates: update, reset, candidate. Opens the first two, and finds the hidden
+ * state's share of the third. */
+static OrtbStatus recall_candidate(const Layer *layer, int64_t direction, float *sums) {
+    int64_t size = layer->params->size, batch = layer->batch, first = direction * batch * size;
+    float *h = layer->h + first, *reset_h = layer->c + first;
+    bool late = layer->params->linear_before_reset;
+    for (int64_t row = 0; row < batch; row++, sums += GRU_GATES * size) {
+        activate(layer, direction, 0, sums, sums, 2 * size);
+        if (!late)
+            for (int64_t i = 0; i < size; i += LANES)
+                STORE(reset_h + row * size, LOAD(sums + size) * LOAD(h + row * size));
     }
+    Gemm gemm = gemm_of(batch, size, size, late ? h : reset_h, size, layer->recalled + first, size);
+    return multiply(layer, direction, gemm, RECALL_NEW, NULL);
 }
 
-static OrtbStatus recall_candidate(const Layer *layer, int64_t direction, const float *sums) {
-    const Recurrent *params = layer->params;
-    int64_t size = params->size, batch = layer->batch, first = direction * batch * size;
-    float *h = layer->h + first, *reset_h = layer->c + first, *recalled = layer->recalled + first;
-    bool late = params->linear_before_reset;
-    for (int64_t row = 0; !late && row < batch; row++)
-        gru_reset(sums + row * GRU_GATES * size, h + row * size, reset_h + row * size, size);
-    TRY(multiply(layer, direction,
-                 gemm_of(batch, size, size, late ? h : reset_h, size, recalled, size),
-                 params->recall_new, params->bias_new, NULL));
-    for (int64_t row = 0; late && row < batch; row++)
-        gru_reset(sums + row * GRU_GATES * size, recalled + row * size, recalled + row * size,
-                  size);
-    return ORTB_OK;
+static void gru_cell(const Layer *layer, int64_t direction, float *sums, float *h,
+                     const float *recalled) {
+    int64_t size = layer->params->size;
+    bool late = layer->params->linear_before_reset;
+    float *candidate = sums + 2 * size;
+    for (int64_t i = 0; i < size; i += LANES)
+        STORE(candidate,
+              LOAD(candidate) + (late ? LOAD(sums + size) : vec_splat(1)) * LOAD(recalled));
+    activate(layer, direction, 1, candidate, candidate, size);
+    for (int64_t i = 0; i < size; i += LANES)
+        STORE(h, (1 - LOAD(sums)) * LOAD(candidate) + LOAD(sums) * LOAD(h));
 }
 
 static OrtbStatus run_direction(const Layer *layer, int64_t direction) {
     const Recurrent *params = layer->params;
     int64_t size = params->size, width = params->gates * size, batch = layer->batch;
-    bool is_lstm = params->gates == LSTM_GATES;
     float *all_sums = layer->sums + direction * layer->time * batch * width;
     int64_t first = direction * batch * size;
     TRY(multiply(layer, direction,
                  gemm_of(layer->time * batch, width, params->input_size, layer->step->in[0]->data,
                          params->input_size, all_sums, width),
-                 params->weights, params->bias, NULL));
+                 WEIGHTS, NULL));
     for (int64_t turn = 0; turn < layer->time; turn++) {
         int64_t t = direction || params->reverse ? layer->time - 1 - turn : turn;
         float *sums = all_sums + t * batch * width;
         TRY(multiply(
             layer, direction,
-            gemm_of(batch, is_lstm ? width : 2 * size, size, layer->h + first, size, sums, width),
-            params->recall, NULL, sums));
-        if (!is_lstm)
+            gemm_of(batch, recalled_columns(params), size, layer->h + first, size, sums, width),
+            RECALL, sums));
+        if (params->gates == GRU_GATES)
             TRY(recall_candidate(layer, direction, sums));
         for (int64_t row = 0, at = first; row < batch; row++, at += size, sums += width) {
             bool is_live = !layer->lengths || t < layer->lengths[row];
-            if (is_live && is_lstm)
-                lstm_cell(sums, layer->h + at, layer->c + at, size);
+            if (is_live && params->gates == LSTM_GATES)
+                lstm_cell(layer, direction, sums, layer->h + at, layer->c + at);
+            else if (is_live && params->gates == GRU_GATES)
+                gru_cell(layer, direction, sums, layer->h + at, layer->recalled + at);
             else if (is_live)
-                gru_cell(sums, layer->recalled + at, layer->h + at, size);
+                activate(layer, direction, 0, layer->h + at, sums, size);
             if (!layer->y)
                 continue;
             float *y = layer->y + t * params->directions * batch * size + at;
@@ -140,7 +211,8 @@ static OrtbStatus make_state(Step *step, const Layer *layer, int index, float **
     return ORTB_OK;
 }
 
-/* Inputs: X, the lengths, the initial hidden and cell states. Outputs: Y and both final states. */
+/* Inputs: X, the lengths, the initial hidden and cell states, and the packed parts. Outputs: Y and
+ * both final states. */
 static OrtbStatus run_recurrent(Step *step, const Recurrent *params) {
     const OrtbValue *x = step->in[0], *lengths = step->in[1];
     REQUIRE(x->rank == 3 && x->shape[2] == params->input_size,
@@ -174,4 +246,4 @@ static OrtbStatus run_recurrent(Step *step, const Recurrent *params) {
         TRY(run_direction(&layer, direction));
     return ORTB_OK;
 }
-DEFINE_STEP(recurrent, "fWFF", Recurrent, run_recurrent);
+DEFINE_STEP(recurrent, "fWFFfffff", Recurrent, run_recurrent);
