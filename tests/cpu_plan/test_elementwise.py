@@ -38,6 +38,7 @@ def test_functions_of_one_float_match_float64_in_their_tails(isa):
         *("Neg", "Abs", "Sign", "Floor", "Ceil", "Round", "Reciprocal", "Sqrt", "Exp", "Log"),
         *("Erf", "Tanh", "Sin", "Cos", "Tan", "Atan", "Sigmoid", "Relu", "Softplus", "Softsign"),
         *("Mish", "LeakyRelu", "Elu", "Selu", "ThresholdedRelu", "Swish", "IsNaN", "IsInf"),
+        *("Asin", "Acos", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh"),
     ):
         operator = Operator(op_type, opset=24, isa=isa)
         operator.check(SWEEP, tolerance=2e-6, floor=1e-30)
@@ -52,6 +53,7 @@ def test_functions_of_one_float_match_float64_in_their_tails(isa):
         ("Gelu", {}),
         ("Gelu", {"approximate": "tanh"}),
         ("HardSwish", {}),
+        ("Celu", {"alpha": 2.0}),
         ("HardSigmoid", {"alpha": 0.3, "beta": 0.25}),
         ("LeakyRelu", {"alpha": 2.5}),
         ("Selu", {"alpha": 2.0, "gamma": 3.0}),
@@ -84,6 +86,14 @@ def test_constant_powers_keep_special_values_and_broadcasting(exponent, shape):
     with np.errstate(all="ignore"):
         exponents = np.full(np.broadcast_shapes(shape, SWEEP.shape), F32(exponent), float)
         assert_same(actual, np.power(SWEEP.astype(float), exponents).astype(F32), 1e-6, 1e-30)
+
+
+@pytest.mark.parametrize(("dtype", "exponent"), [("f4", 5), ("f4", -2), ("i8", 2)])
+def test_constant_powers_that_are_integers(dtype, exponent):
+    x = np.array([-3, 0, 2, 2**40], dtype)
+    with np.errstate(all="ignore"):
+        expected = np.power(x, np.array(exponent, dtype))
+    assert_same(Operator("Pow", constant=[1]).run(x, np.array(exponent))[0], expected, 1e-6, 0)
 
 
 @each_isa

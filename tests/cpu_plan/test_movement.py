@@ -213,3 +213,26 @@ def test_random_numbers_have_their_distribution_and_continue_a_seeded_sequence()
     assert np.quantile(uniform, [0, 0.25, 1]) == pytest.approx([-1, 0, 3], abs=0.03)
     one, other = (Operator("RandomUniformLike").run(like)[0] for _ in range(2))
     assert not np.array_equal(one, other)
+
+
+@pytest.mark.parametrize("opset", [9, 11])
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_one_hot_ignores_classes_beyond_its_depth(opset, axis):
+    rng, operator = np.random.default_rng(0), Operator("OneHot", opset=opset, axis=axis)
+    for _ in range(40):
+        indices = (sample(rng, random_shape(rng), "i8") // 15).astype(rng.choice(["i8", "f4"]))
+        operator.check(indices, rng.integers(0, 6), sample(rng, 2, indices.dtype))
+    operator.refuses(ints(1), ints(2**62), ints(0, 1))
+    assert operator.accepted > 10
+
+
+@pytest.mark.parametrize("time_axis", [0, 1])
+def test_sequences_are_reversed_up_to_their_lengths(time_axis):
+    rng = np.random.default_rng(0)
+    operator = Operator("ReverseSequence", time_axis=time_axis, batch_axis=1 - time_axis)
+    for _ in range(40):
+        x = sample(rng, random_shape(rng, ranks=(2, 3, 4)), rng.choice(["u1", "f4"]))
+        lengths = rng.integers(0, x.shape[time_axis] + 1, x.shape[1 - time_axis])
+        operator.check(x, lengths)
+    for lengths in (ints(1, 3), ints(-1, 0), ints(1)):
+        operator.refuses(sample(rng, (2, 2)), lengths)

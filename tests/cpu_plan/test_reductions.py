@@ -6,7 +6,7 @@ import pytest
 from tests.support.native_steps import Operator, each_isa, ints, random_shape, sample
 
 F32 = np.float32
-KINDS = ["Sum", "Mean", "LogSum", "L1", "SumSquare", "L2", "Max", "Min", "Prod"]
+KINDS = ["Sum", "Mean", "LogSum", "L1", "SumSquare", "L2", "Max", "Min", "Prod", "LogSumExp"]
 
 
 @each_isa
@@ -22,6 +22,28 @@ def test_reductions_over_any_axes_match_float64(isa, kind):
         axes = rng.permutation(len(shape))[: rng.integers(len(shape) + 1)] - len(shape)
         rng.choice(operators).check(x, axes, tolerance=1e-6)
     operators[0].refuses(sample(rng, (2, 2)), ints(2), match="axis 2")
+
+
+@each_isa
+@pytest.mark.parametrize("kind", ["Sum", "Mean", "L1", "L2", "Max", "Min", "LogSumExp"])
+def test_short_and_narrow_lines_with_extremes_among_them(isa, kind):
+    rng, operator = np.random.default_rng(4), Operator(f"Reduce{kind}", isa=isa)
+    for shape in [(70, length) for length in (1, 2, 3, 8, 15, 17, 33, 64)] + [(70, 20, 3)]:
+        x = np.abs(sample(rng, shape)) + 1
+        for row, extreme in zip(
+            range(20, 50, 6), [np.nan, np.inf, -np.inf, 3e38, 1e-25], strict=True
+        ):
+            x[row] = extreme
+        operator.check(x, ints(1), tolerance=1e-6, floor=0)
+
+
+@pytest.mark.parametrize("p", [1, 2])
+def test_normalizing_leaves_zeros_as_they_are(p):
+    rng = np.random.default_rng(5)
+    for axis in (0, -1):
+        operator = Operator("LpNormalization", axis=axis, p=p)
+        for shape in [random_shape(rng) for _ in range(30)]:
+            operator.check(sample(rng, shape) * sample(rng, shape, bool), tolerance=1e-6)
 
 
 @pytest.mark.parametrize("kind", ["Sum", "Max", "Min", "Prod"])
@@ -65,21 +87,32 @@ def with_ties(rng):
     )
 
 
+@each_isa
 @pytest.mark.parametrize("axis", [0, -1])
 @pytest.mark.parametrize("flag", [0, 1])
-def test_searches_break_ties_and_place_nan_as_numpy_does(axis, flag):
+def test_searches_break_ties_and_place_nan_as_numpy_does(isa, axis, flag):
     rng = np.random.default_rng(2)
     searches = [
-        Operator(name, axis=axis, select_last_index=flag, keepdims=flag)
+        Operator(name, isa=isa, axis=axis, select_last_index=flag, keepdims=flag)
         for name in ("ArgMax", "ArgMin")
     ]
-    top = Operator("TopK", axis=axis, largest=flag, outputs=2)
+    top = Operator("TopK", isa=isa, axis=axis, largest=flag, outputs=2)
     for x in [with_ties(rng) for _ in range(100)] + [sample(rng, (200, 300))]:
         for operator in searches:
             operator.check(x)
         top.check(x, ints(rng.choice([-1, 0, 1, 2, 3, 9])))
     assert top.accepted > 10
     assert top.refused > 10
+
+
+@pytest.mark.parametrize("largest", [0, 1])
+def test_the_best_of_long_lines_for_any_k_and_order(largest):
+    x = sample(np.random.default_rng(6), 5000)
+    lines = np.stack([x, np.sort(x), -np.sort(x), x.round(), 0 * x, np.where(x > 2, np.nan, x)])
+    top = Operator("TopK", largest=largest, outputs=2)
+    for k in (1, 7, 100, 2499, 2500, 5000):
+        top.check(lines, ints(k))
+    top.check(np.repeat(ints(-(2**63), 2**63 - 1), 50), ints(20))
 
 
 @pytest.mark.parametrize("exclusive", [0, 1])

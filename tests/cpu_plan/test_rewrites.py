@@ -25,6 +25,8 @@ F32 = np.float32
         ("bihd,bjhd->bhij", True),
         ("bkd,bdhi->bkhi", True),
         ("bid,dhk->hbki", True),
+        ("i,j->ij", True),
+        ("bk,hb->khb", True),
         ("bid,bid->b", False),
         ("ij,j->i", False),
         ("ii,ij->j", False),

@@ -1,4 +1,4 @@
-"""NonMaxSuppression and GridSample."""
+"""NonMaxSuppression, GridSample and RoiAlign."""
 
 import numpy as np
 import pytest
@@ -41,3 +41,20 @@ def test_sampling_inside_outside_and_nowhere(isa, mode, padding, corners):
     x = sample(rng, (1, 2, 4, 4))
     operator.refuses(x, sample(rng, (2, 3, 3, 2)), match="does not suit")
     operator.refuses(x[..., :0], sample(rng, (1, 3, 3, 2)), match="empty")
+
+
+@each_isa
+@pytest.mark.parametrize("opset", [10, 16])
+@pytest.mark.parametrize("ratio", [0, 2])
+def test_regions_inside_across_and_beyond_the_image(isa, opset, ratio):
+    rng = np.random.default_rng(2)
+    bins = {"output_height": 3, "output_width": 5, "sampling_ratio": ratio, "spatial_scale": 0.5}
+    operator = Operator("RoiAlign", opset=opset, isa=isa, **bins)
+    corners, images = F32(rng.integers(-40, 320, (30, 4)) / 4), rng.integers(0, 2, 30)
+    for shape in [(2, 3, 20, 37), (2, 1, 1, 1), (2, 2, 0, 4), (2, 0, 3, 3)]:
+        operator.check(sample(rng, shape), corners, images, tolerance=1e-5)
+    x = sample(rng, (2, 1, 4, 4))
+    operator.refuses(x, corners, images + 1, match="batch index 2")
+    operator.refuses(x, corners[1:], images, match="do not suit")
+    for far in [] if ratio else [1e9, np.inf, np.nan]:
+        operator.refuses(x, F32([[0, 0, far, 1]]), ints(0), match="samples a side")

@@ -55,4 +55,9 @@ static inline Around around_axis(const OrtbValue *x, int axis) {
                     dims_product(x->shape, axis + 1, x->rank)};
 }
 
+/* Where a line along the axis starts, in a tensor whose lines have this length. */
+static inline int64_t line_start(Around whole, int64_t line, int64_t length) {
+    return line / whole.inner * length * whole.inner + line % whole.inner;
+}
+
 #endif

@@ -1,4 +1,4 @@
-/* Gather and Scatter in their three forms. Every index is checked before any is used. */
+/* Gather and Scatter in their three forms. Each index is checked before it is used. */
 #include "axes.h"
 #include "copy.h"
 #include "loops.h"
@@ -89,48 +89,70 @@ static OrtbStatus run_gather(Step *step, const Indexing *params) {
 }
 DEFINE_STEP(gather, "ti", Indexing, run_gather);
 
-/* The elements that GatherElements reads and ScatterElements writes. */
-static OrtbStatus element_offsets(Step *step, int64_t wanted_axis, Offsets *offsets) {
+/* The elements that GatherElements reads and ScatterElements writes, by rows of the indices. */
+typedef struct Elements {
+    const OrtbValue *x, *indices;
+    int axis;
+    int64_t rows, length, axis_stride;
+    int64_t strides[ORTB_MAX_RANK]; /* of the data, with 0 for the axis */
+    char *out;
+    bool failed; /* because `bad_index` is out of range */
+    int64_t bad_index;
+} Elements;
+
+static OrtbStatus find_elements(Step *step, int64_t wanted_axis, Elements *all) {
     const OrtbValue *x = step->in[0], *indices = step->in[1];
-    int axis, last = x->rank - 1;
-    TRY(step_axis(step, wanted_axis, x->rank, &axis));
-    for (int other = 0; other <= last; other++)
+    *all = (Elements){.x = x, .indices = indices};
+    TRY(step_axis(step, wanted_axis, x->rank, &all->axis));
+    for (int other = 0; other < x->rank; other++)
         REQUIRE(indices->rank == x->rank &&
-                    (other == axis || indices->shape[other] <= x->shape[other]),
+                    (other == all->axis || indices->shape[other] <= x->shape[other]),
                 "indices of shape %s do not fit data of shape %s", SHAPE(indices), SHAPE(x));
-    TRY(reserve(step, offsets, indices->count));
-    int64_t strides[ORTB_MAX_RANK], position[ORTB_MAX_RANK] = {0}, base = 0;
-    dense_strides(strides, x->rank, x->shape);
-    int64_t axis_stride = strides[axis], size = x->shape[axis], length = indices->shape[last];
-    strides[axis] = 0;
-    for (int64_t first = 0; first < indices->count; first += length) {
-        const OrtbValue list = *indices; /* a copy, which the stores below cannot alias */
-        int64_t *row = offsets->items + first, stride = strides[last];
-        for (int64_t i = 0; i < length; i++) {
-            int64_t index = index_at(&list, first + i);
-            if (__builtin_expect((uint64_t)index >= (uint64_t)size, 0)) {
-                TRY(check_index(step, index, x, axis));
-                index += size;
-            }
-            row[i] = base + i * stride + index * axis_stride;
-        }
-        for (int carry = last - 1; carry >= 0; carry--) {
-            base += strides[carry];
-            if (++position[carry] < indices->shape[carry])
-                break;
-            base -= position[carry] * strides[carry];
-            position[carry] = 0;
-        }
-    }
+    dense_strides(all->strides, x->rank, x->shape);
+    all->axis_stride = all->strides[all->axis];
+    all->strides[all->axis] = 0;
+    all->length = indices->shape[x->rank - 1];
+    all->rows = indices->count ? indices->count / all->length : 0;
     return ORTB_OK;
 }
 
+static int64_t row_offset(const Elements *all, int64_t row) {
+    int64_t offset = 0;
+    for (int axis = all->x->rank - 2; axis > 0; row /= all->indices->shape[axis--])
+        offset += row % all->indices->shape[axis] * all->strides[axis];
+    return offset + row * all->strides[0];
+}
+
+static void gather_element_rows(void *context, int64_t begin, int64_t end, int32_t worker) {
+    (void)worker;
+    Elements *all = context;
+    const OrtbValue x = *all->x, indices = *all->indices; /* copies, which no store can alias */
+    const int64_t size = x.shape[all->axis], length = all->length, leap = all->axis_stride;
+    const int64_t stride = all->strides[x.rank - 1];
+    char *out = all->out;
+    WITH_WIDTH(
+        element_size(x.dtype), for (int64_t row = begin; row < end; row++) {
+            int64_t offset = row_offset(all, row);
+            for (int64_t at = row * length; at < (row + 1) * length; at++, offset += stride) {
+                int64_t index = index_at(&indices, at), place = wrapped(index, size);
+                if (__builtin_expect((uint64_t)place >= (uint64_t)size, 0)) {
+                    __atomic_store_n(&all->bad_index, index, __ATOMIC_RELAXED);
+                    __atomic_store_n(&all->failed, true, __ATOMIC_RELAXED);
+                    return;
+                }
+                memcpy(out + at * width, (char *)x.data + (offset + place * leap) * width,
+                       (size_t)width);
+            }
+        });
+}
+
 static OrtbStatus run_gather_elements(Step *step, const Indexing *params) {
-    Offsets offsets;
-    TRY(element_offsets(step, params->axis, &offsets));
-    TRY(step_output(step, 0, step->in[0]->dtype, step->in[1]->rank, step->in[1]->shape));
-    gather(step, &offsets, 1, 1);
-    return ORTB_OK;
+    Elements all;
+    TRY(find_elements(step, params->axis, &all));
+    TRY(step_output(step, 0, all.x->dtype, all.indices->rank, all.indices->shape));
+    all.out = step->out[0]->data;
+    step_parallel(step, gather_element_rows, &all, all.rows, 3 * all.length + 8);
+    return all.failed ? check_index(step, all.bad_index, all.x, all.axis) : ORTB_OK;
 }
 DEFINE_STEP(gather_elements, "ti", Indexing, run_gather_elements);
 
@@ -210,8 +232,20 @@ static OrtbStatus scatter(Step *step, const Indexing *params, const Offsets *off
 }
 
 static OrtbStatus run_scatter_elements(Step *step, const Indexing *params) {
+    Elements all;
     Offsets offsets;
-    TRY(element_offsets(step, params->axis, &offsets));
+    TRY(find_elements(step, params->axis, &all));
+    TRY(reserve(step, &offsets, all.indices->count));
+    const OrtbValue indices = *all.indices; /* a copy, which the stores below cannot alias */
+    const int64_t size = all.x->shape[all.axis], stride = all.strides[indices.rank - 1];
+    for (int64_t row = 0, at = 0; row < all.rows; row++) {
+        for (int64_t offset = row_offset(&all, row); at < (row + 1) * all.length;
+             offset += stride) {
+            int64_t index = index_at(&indices, at);
+            TRY(check_index(step, index, all.x, all.axis));
+            offsets.items[at++] = offset + wrapped(index, size) * all.axis_stride;
+        }
+    }
     return scatter(step, params, &offsets, 1, step->in[1]->rank, step->in[1]->shape);
 }
 DEFINE_STEP(scatter_elements, "tit", Indexing, run_scatter_elements);

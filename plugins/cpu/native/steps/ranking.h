@@ -1,4 +1,4 @@
-/* Picking elements in order, with a heap. */
+/* Putting elements in order. */
 #ifndef CPU_RANKING_H
 #define CPU_RANKING_H
 
@@ -10,23 +10,25 @@ static inline int32_t float_key(int32_t bits) {
     return size > 0x7f800000 ? INT32_MAX : bits < 0 ? -size : size;
 }
 
+static inline int64_t key_at(const void *data, OrtbDtype dtype, int64_t index) {
+    if (dtype == ORTB_INT64)
+        return ((const int64_t *)data)[index];
+    int32_t bits = ((const int32_t *)data)[index];
+    return dtype == ORTB_INT32 ? bits : float_key(bits);
+}
+
+static inline OrtbStatus check_ordered(Step *step, OrtbDtype dtype) {
+    REQUIRE(dtype == ORTB_FLOAT32 || dtype == ORTB_INT32 || dtype == ORTB_INT64,
+            "the input has ONNX element type %d, which the model does not declare", dtype);
+    return ORTB_OK;
+}
+
 typedef struct Ranked {
     int64_t key, index;
 } Ranked;
 
 static inline bool is_worse(Ranked a, Ranked b) {
     return (a.key < b.key) | ((a.key == b.key) & (a.index > b.index));
-}
-
-/* Puts `item` at or below `hole`, in a heap with the worst on top. */
-static inline void sift_down(Ranked *heap, int64_t count, int64_t hole, Ranked item) {
-    for (int64_t child; (child = 2 * hole + 1) < count; hole = child) {
-        child += child + 1 < count && is_worse(heap[child + 1], heap[child]);
-        if (!is_worse(heap[child], item))
-            break;
-        heap[hole] = heap[child];
-    }
-    heap[hole] = item;
 }
 
 #endif

@@ -51,6 +51,17 @@ static float overlap_of(Box a, Box b) {
     return shared / (area_of(a) + area_of(b) - shared);
 }
 
+/* Puts `item` at or below `hole`, in a heap with the worst on top. */
+static inline void sift_down(Ranked *heap, int64_t count, int64_t hole, Ranked item) {
+    for (int64_t child; (child = 2 * hole + 1) < count; hole = child) {
+        child += child + 1 < count && is_worse(heap[child + 1], heap[child]);
+        if (!is_worse(heap[child], item))
+            break;
+        heap[hole] = heap[child];
+    }
+    heap[hole] = item;
+}
+
 /* Reversed, so that the top of a heap is the best score, NaN last, and of equals the earlier. */
 static Ranked candidate_of(const float *scores, int64_t index) {
     int32_t key = float_key(((const int32_t *)scores)[index]);

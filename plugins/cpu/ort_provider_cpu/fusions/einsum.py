@@ -1,7 +1,8 @@
-"""Rewrites an Einsum that is a matrix product as Transposes around a MatMul.
+"""Rewrites an Einsum that is a matrix product as Transposes around a MatMul, and one that
+sums nothing, such as an outer product, as a Mul.
 
-That holds when its two float32 inputs share one summed axis, known to be of equal size, and each
-has an axis of its own. It runs first, so that attention spelled with Einsum is recognised too.
+The first holds when its two float32 inputs share one summed axis, known to be of equal size, and
+each has an axis of its own. It runs first, so that attention spelled with Einsum is recognised too.
 """
 
 from __future__ import annotations
@@ -49,23 +50,27 @@ def _as_product(node: Node) -> list[Node] | None:
     summed = "".join(set(left + right) - set(out))
     rows = [label for label in out if label in left and label not in right]
     columns = [label for label in out if label in right and label not in left]
-    is_product = (
+    is_plain = (
         a.dtype == b.dtype == np.float32
         and (a.rank, b.rank) == (len(left), len(right))
         and all(len(set(labels)) == len(labels) for labels in (left, right, out))
         and set(out) <= set(left + right)
-        and len(summed) == 1
-        and summed in left
-        and summed in right
     )
-    if not (is_product and rows and columns):
+    nodes: list[Node] = []
+    if is_plain and not summed:
+        factors: list[Value | None] = [
+            _arrange(a, left, out, nodes),
+            _arrange(b, right, out, nodes),
+        ]
+        return [Node("Mul", factors, [y], opset=_OPSET), *nodes]
+    if not (is_plain and summed in set(left) & set(right) and rows and columns):
         return None
     depth = a.shape[left.index(summed)]
     if depth is None or depth != b.shape[right.index(summed)]:
         return None
 
     batch = "".join(label for label in out if label not in (rows[-1], columns[-1]))
-    order, nodes = batch + rows[-1] + columns[-1], list[Node]()
+    order = batch + rows[-1] + columns[-1]
     # MatMul supplies leading axes of size 1 by itself.
     a = _arrange(a, left, (batch + rows[-1] + summed).lstrip("".join(columns)), nodes)
     b = _arrange(b, right, (batch + summed + columns[-1]).lstrip("".join(rows)), nodes)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -25,24 +26,13 @@ SUFFIXES: dict[Any, str] = {BFLOAT16: "bf16", _BOOL: "b8"} | {
 }
 """How the names of loops spell each type."""
 
-_COSTS = dict.fromkeys(("pow", "tan", "atan", "fmod", "mod"), 64) | dict.fromkeys(
-    (
-        "sin",
-        "cos",
-        "exp",
-        "log",
-        "erf",
-        "tanh",
-        "sigmoid",
-        "gelu",
-        "softplus",
-        "mish",
-        "swish",
-        "elu",
-        "selu",
-    ),
-    8,
-)
+_LIBM = ("Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh")
+_POLYNOMIAL = ("Sin", "Cos", "Exp", "Log", "Erf", "Tanh", "Sigmoid", "Softplus", "Mish")
+_EXACT = ("Neg", "Abs", "Sign", "Floor", "Ceil", "Round", "Reciprocal", "Sqrt", "Not", "Relu")
+_COSTS = {
+    **{name.lower(): 64 for name in (*_LIBM, "Pow", "Fmod", "Mod")},
+    **{name.lower(): 8 for name in (*_POLYNOMIAL, "Gelu", "Swish", "Elu", "Celu", "Selu")},
+}
 """In additions; decides when a chain is worth sharing among threads."""
 
 
@@ -59,7 +49,7 @@ class _NoLoop(Exception):
 class Formula:
     """Collects the links of one node."""
 
-    def __init__(self, opset: int) -> None:
+    def __init__(self, opset: int = 0) -> None:
         self.opset = opset
         self.links: list[Link] = []
 
@@ -104,22 +94,7 @@ def _with_alpha(operation: str, default: float, f: Formula, x: Value, alpha: Any
     f.apply(operation, x, default if alpha is None else alpha)
 
 
-for _op_type in (
-    *("Neg", "Abs", "Sign", "Floor", "Ceil", "Round", "Reciprocal", "Sqrt", "Exp", "Log", "Erf"),
-    *(
-        "Tanh",
-        "Sin",
-        "Cos",
-        "Tan",
-        "Atan",
-        "Not",
-        "Sigmoid",
-        "Relu",
-        "Softplus",
-        "Softsign",
-        "Mish",
-    ),
-):
+for _op_type in (*_LIBM, *_POLYNOMIAL, *_EXACT, "Softsign"):
     FORMULAS[_op_type] = partial(_unary, _op_type.lower())
 for _op_type in ("Add", "Sub", "Mul", "Div", "And", "Or", "Xor", "PRelu"):
     FORMULAS[_op_type] = partial(_binary, _op_type.lower(), None)
@@ -137,6 +112,7 @@ FORMULAS |= {
     "Min": partial(_variadic, "min"),
     "LeakyRelu": partial(_with_alpha, "prelu", 0.01),
     "Elu": partial(_with_alpha, "elu", 1.0),
+    "Celu": partial(_with_alpha, "celu", 1.0),
     "Swish": partial(_with_alpha, "swish", 1.0),
     "ThresholdedRelu": partial(_with_alpha, "thresholded_relu", 1.0),
 }
@@ -155,11 +131,15 @@ def _modulo(f: Formula, a: Value, b: Value, *, fmod: int = 0) -> None:
 @_formula("Pow")
 def _power(f: Formula, x: Value, exponent: Value) -> None:
     known = exponent.constant
-    if x.dtype == _FLOAT32 and known is not None and known.size == 1 and known.dtype in SUFFIXES:
+    if x.dtype in SUFFIXES and known is not None and known.size == 1 and known.dtype in SUFFIXES:
         simpler = {2: "square", 3: "cube", 0.5: "half_power", -1: "reciprocal"}.get(known.item())
-        if simpler:  # the exponent's rank still counts in broadcasting
-            f.call(f"{simpler}_f32", _FLOAT32, x, *([exponent] if known.ndim else []))
+        loop = f"{simpler}_{SUFFIXES[x.dtype]}"
+        if find_loop(loop) and (x.dtype == _FLOAT32 or x.dtype == known.dtype):
+            # The exponent's rank still counts in broadcasting.
+            f.call(loop, x.dtype, x, *([exponent] if known.ndim else []))
             return
+        if x.dtype == _FLOAT32 and known.dtype.kind == "i" and abs(known.item()) < 1 << 24:
+            exponent = constant(known, _FLOAT32)
     f.apply("pow", x, exponent)
 
 
@@ -260,6 +240,15 @@ def add_chain(plan: Plan, links: Sequence[Link]) -> None:
     program = np.frombuffer(b"".join(packed), np.int64)
     outputs = [links[-1].result]
     plan.step("chain", inputs, outputs, links=program, link_count=len(links), dtypes=codes)
+
+
+@contextmanager
+def chained(plan: Plan, output: Value | None = None) -> Iterator[Formula]:
+    """For a lowering: what is applied within becomes one step, whose result is the last link's."""
+    formula = Formula()
+    yield formula
+    *links, last = formula.links
+    add_chain(plan, [*links, last._replace(result=output or last.result)])
 
 
 def _has_loops(node: Node) -> Verdict:

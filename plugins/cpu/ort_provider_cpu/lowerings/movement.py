@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ort_bridge import Node, Value, ValueType, Verdict
+from ort_bridge import Node, Value, Verdict
 from ort_bridge.dtypes import CODES, HALVES
 from ort_provider_cpu.lowerings.common import constant, input_or, number_of
-from ort_provider_cpu.lowerings.elementwise import SUFFIXES, Link, add_chain
+from ort_provider_cpu.lowerings.elementwise import SUFFIXES, chained
+from ort_provider_cpu.operators.common import check_choice
 from ort_provider_cpu.plan import Plan, lowering
 from ort_provider_cpu.plan.library import FIXED_WIDTH, find_loop
 
@@ -141,10 +142,28 @@ def scatter(plan: Plan, node: Node, *, axis: int = 0, reduction: str = "none") -
     plan.step(step, node.inputs, node.outputs, axis=axis, combine=combine, dtype=CODES[x.dtype])
 
 
-@lowering("NonZero", types=[dtype for dtype in SUFFIXES if dtype not in HALVES])
+_CASTABLE = [dtype for dtype in SUFFIXES if dtype not in HALVES]
+
+
+def _cast(plan: Plan, x: Any, to: type[np.generic]) -> Any:
+    if x is None or x.dtype == to:
+        return x
+    with chained(plan) as f:
+        return f.call(f"cast_{SUFFIXES[x.dtype]}_{SUFFIXES[np.dtype(to)]}", np.dtype(to), x)
+
+
+@lowering("OneHot", types={0: _CASTABLE, 1: _CASTABLE, 2: FIXED_WIDTH})
+def one_hot(plan: Plan, node: Node, *, axis: int = -1) -> None:
+    inputs = [*(_cast(plan, node.input(index), np.int64) for index in (0, 1)), node.input(2)]
+    plan.step("one_hot", inputs, node.outputs, axis=axis, wraps=node.opset >= 11)
+
+
+@moving("ReverseSequence")
+def reverse_sequence(plan: Plan, node: Node, *, batch_axis: int = 1, time_axis: int = 0) -> None:
+    check_choice("(time_axis, batch_axis)", (time_axis, batch_axis), [(0, 1), (1, 0)])
+    plan.step("reverse_sequence", node.inputs, node.outputs, batch_first=time_axis)
+
+
+@lowering("NonZero", types=_CASTABLE)
 def non_zero(plan: Plan, node: Node) -> None:
-    flags: Any = node.inputs[0]
-    if flags.dtype != np.bool_:
-        x, flags = flags, Value("", ValueType.tensor(np.dtype(np.bool_)))
-        add_chain(plan, [Link(f"cast_{SUFFIXES[x.dtype]}_b8", flags, (x,))])
-    plan.step("non_zero", [flags], node.outputs)
+    plan.step("non_zero", [_cast(plan, node.input(0), np.bool_)], node.outputs)

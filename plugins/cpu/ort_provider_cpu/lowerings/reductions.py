@@ -3,16 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from ort_bridge import Node
-from ort_provider_cpu.lowerings.common import ORDERED, input_or
+from ort_bridge import Node, Value, ValueType
+from ort_provider_cpu.lowerings.common import ORDERED, constant, input_or
+from ort_provider_cpu.lowerings.elementwise import chained
+from ort_provider_cpu.operators.common import check_choice
 from ort_provider_cpu.plan import Plan, lowering
 
 _KINDS = ("Sum", "Mean", "LogSum", "L1", "SumSquare", "L2", "Max", "Min", "Prod")
 """Numbered as in native/isa/steps/reduce.c."""
 _OF_INTEGERS = ("Sum", "Max", "Min", "Prod")
+
+
+_FLOAT32 = np.dtype(np.float32)
+
+
+def _reduced(plan: Plan, kind: str, x: Value, axes: Value | None, **params: int) -> Value:
+    result = Value("", ValueType.tensor(_FLOAT32))
+    plan.step("reduce", [x, axes], [result], kind=_KINDS.index(kind), **params)
+    return result
 
 
 def reduce(
@@ -35,6 +48,40 @@ def reduce(
 
 for _kind in _KINDS:
     lowering(f"Reduce{_kind}", types=ORDERED if _kind in _OF_INTEGERS else [np.float32])(reduce)
+
+
+@lowering("ReduceLogSumExp", types=[np.float32])
+def log_sum_exp(
+    plan: Plan,
+    node: Node,
+    *,
+    axes: Sequence[int] | None = None,
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
+) -> None:
+    x: Any = node.input(0)
+    reduced = partial(
+        _reduced, plan, axes=input_or(node, 1, axes), empty_means_none=noop_with_empty_axes
+    )
+    # Shifted by the largest element, kept finite: infinity less infinity would be NaN.
+    largest = float(np.finfo(np.float32).max)
+    with chained(plan) as f:
+        shift = f.apply("min", f.apply("max", reduced("Max", x, keep_dims=1), -largest), largest)
+    with chained(plan) as f:
+        powers = f.apply("exp", f.apply("sub", x, shift))
+    with chained(plan, node.output(0)) as f:
+        logarithm = reduced("LogSum", powers, keep_dims=keepdims)
+        f.apply("add", logarithm, shift if keepdims else reduced("Max", shift, keep_dims=0))
+
+
+@lowering("LpNormalization", types=[np.float32])
+def lp_normalization(plan: Plan, node: Node, *, axis: int = -1, p: int = 2) -> None:
+    check_choice("p", p, (1, 2))
+    x: Any = node.input(0)
+    norm = _reduced(plan, f"L{p}", x, constant([axis]), keep_dims=1)
+    with chained(plan, node.output(0)) as f:
+        is_zero = f.apply("equal", norm, 0, to=np.dtype(np.bool_))
+        f.call("where_4", _FLOAT32, is_zero, constant(0, _FLOAT32), f.apply("div", x, norm))
 
 
 @lowering("ArgMax", types=ORDERED)

@@ -34,3 +34,33 @@ def grid_sample(
     padding = number_of("padding_mode", padding_mode, ("zeros", "border", "reflection"))
     params = {"nearest": mode == "nearest", "padding": padding, "align_corners": align_corners}
     plan.step("grid_sample", node.inputs, node.outputs, **params)
+
+
+def _averages(node: Node) -> Verdict:
+    return node.attributes.get("mode", "avg") == "avg" or "its mode is not avg"
+
+
+@lowering("RoiAlign", types=_BOTH_FLOAT32, where=_averages)
+def roi_align(
+    plan: Plan,
+    node: Node,
+    *,
+    mode: str = "avg",
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1.0,
+    coordinate_transformation_mode: str = "",
+) -> None:
+    choices = ("output_half_pixel", "half_pixel")
+    transformation = coordinate_transformation_mode or choices[node.opset >= 16]
+    plan.step(
+        "roi_align",
+        node.inputs,
+        node.outputs,
+        height=output_height,
+        width=output_width,
+        ratio=sampling_ratio,
+        scale=spatial_scale,
+        half_pixel=number_of("the transformation", transformation, choices),
+    )

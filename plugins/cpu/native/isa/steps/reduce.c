@@ -2,6 +2,7 @@
 #include "isa/simd.h"
 #include "steps/axes.h"
 #include "steps/copy.h"
+#include "steps/ranking.h"
 
 #include <math.h>
 
@@ -59,16 +60,19 @@ INLINE float finish(int kind, double total, int64_t length) {
                                      : total);
 }
 
-/* Takes `rows` rows, `stride` apart, of `vectors` vectors each into `totals`. */
-INLINE void take_rows(int kind, int vectors, double *totals, const float *x, int64_t rows,
-                      int64_t stride) {
+/* Takes `rows` rows, `stride` apart, of `vectors` vectors each into `totals`. Of each vector it
+ * reads no more than `width` lanes. */
+INLINE void take_rows(int kind, int vectors, int64_t width, double *totals, const float *x,
+                      int64_t rows, int64_t stride) {
+    for (int i = 0; i < vectors * LANES; i++)
+        totals[i] = start_of(kind);
     for (int64_t row = 0; row < rows;) {
         float parts[COLUMNS];
         vec partial[CHAINS];
         UNROLL for (int i = 0; i < vectors; i++) partial[i] = vec_splat((float)start_of(kind));
         for (int64_t stop = min_i64(row + SHORT_SUM, rows); row < stop; row++)
             UNROLL for (int i = 0; i < vectors; i++) partial[i] =
-                take_vector(kind, partial[i], vec_load(x + row * stride + i * LANES));
+                take_vector(kind, partial[i], vec_load_upto(x + row * stride + i * LANES, width));
         UNROLL for (int i = 0; i < vectors; i++) vec_store(parts + i * LANES, partial[i]);
         for (int i = 0; i < vectors * LANES; i++)
             totals[i] = take(kind == MAX || kind == MIN ? kind : SUM, totals[i], parts[i]);
@@ -77,13 +81,11 @@ INLINE void take_rows(int kind, int vectors, double *totals, const float *x, int
 
 INLINE void take_vectors(int kind, double *totals, const float *x, int64_t rows, int64_t stride,
                          int64_t columns) {
-    for (int64_t i = 0; i < columns; i++)
-        totals[i] = start_of(kind);
     if (columns == COLUMNS)
-        take_rows(kind, CHAINS, totals, x, rows, stride);
+        take_rows(kind, CHAINS, LANES, totals, x, rows, stride);
     else
         for (int64_t first = 0; first < columns; first += LANES)
-            take_rows(kind, 1, totals + first, x + first, rows, stride);
+            take_rows(kind, 1, columns - first, totals + first, x + first, rows, stride);
 }
 
 /* Whether the float32 partial sums may have overflowed, or their squares underflowed. */
@@ -97,8 +99,8 @@ static double reduce_singly(int kind, double total, const float *x, int64_t coun
     return total;
 }
 
-/* A row that is short enough for float32 sums, in lanes that then combine. */
-INLINE float reduce_stretch(int kind, const float *x, int64_t length) {
+/* A row that is short enough for float32 sums, as lanes that have yet to be combined. */
+INLINE vec take_stretch(int kind, const float *x, int64_t length) {
     vec start = vec_splat((float)start_of(kind)), partial[2] = {start, start};
     int64_t i = 0;
     for (; i + 2 * LANES <= length; i += 2 * LANES)
@@ -109,22 +111,58 @@ INLINE float reduce_stretch(int kind, const float *x, int64_t length) {
         partial[0] = take_vector(kind, partial[0],
                                  vec_select(inside, vec_load_upto(x + i, length - i), start));
     }
-    vec total = take_vector(kind < MAX ? SUM : kind, partial[0], partial[1]);
+    return take_vector(kind < MAX ? SUM : kind, partial[0], partial[1]);
+}
+
+INLINE float combine_lanes(int kind, vec total) {
     return kind == MAX ? vec_largest(total) : kind == MIN ? -vec_largest(-total) : vec_sum(total);
 }
 
-INLINE void reduce_rows_of(int kind, const ReduceJob *job, int64_t begin, int64_t end) {
-    enum { STRETCH = 2 * LANES * SHORT_SUM };
-    int64_t length = job->whole.length;
-    for (int64_t row = begin; row < end; row++) {
+/* LANES short rows at once, each into a lane, so that they share the cost of combining. */
+INLINE vec reduce_short_rows(int kind, const float *x, int64_t length) {
+    const ivec even = 2 * vec_lane_numbers(), inside = vec_lane_numbers() < (int32_t)length;
+    vec rows[LANES], start = vec_splat((float)start_of(kind));
+    if (length <= LANES)
+        EACH (row, LANES)
+            rows[row] = take_vector(
+                kind, start, vec_select(inside, vec_load_part(x + row * length, length), start));
+    else
+        for (int row = 0; row < LANES; row++)
+            rows[row] = take_stretch(kind, x + row * length, length);
+    UNROLL for (int left = LANES / 2; left; left /= 2) EACH (i, left) rows[i] =
+        take_vector(kind < MAX ? SUM : kind, vec_shuffle(rows[2 * i], rows[2 * i + 1], even),
+                    vec_shuffle(rows[2 * i], rows[2 * i + 1], even + 1));
+    return rows[0];
+}
+
+INLINE void reduce_rows_of(int kind, const ReduceJob *job, int64_t row, int64_t end) {
+    enum { SHORT_ROW = 4 * LANES, STRETCH = 2 * LANES * SHORT_SUM };
+    const int asked = job->kind;
+    const int64_t length = job->whole.length;
+    while (row < end) {
         const float *x = (const float *)job->x + row * length;
+        float *out = (float *)job->out->data + row;
+        if (kind != PROD && asked != LOG_SUM && length <= SHORT_ROW && end - row >= LANES) {
+            vec totals = reduce_short_rows(kind, x, length);
+            /* The sum of the lanes is doubtful if any is, but for one that is too small. */
+            float least = kind == SUM_SQUARE ? combine_lanes(MIN, totals) : 1;
+            if (!is_doubtful(asked, vec_sum(totals)) && !is_doubtful(asked, least)) {
+                vec_store(out, asked == MEAN ? totals / (float)length
+                               : asked == L2 ? vec_sqrt(totals)
+                                             : totals);
+                row += LANES;
+                continue;
+            }
+        }
         double total = start_of(kind);
         for (int64_t i = 0; kind != PROD && i < length; i += STRETCH)
-            total = take(kind < MAX ? SUM : kind, total,
-                         reduce_stretch(kind, x + i, min_i64(STRETCH, length - i)));
-        if (kind == PROD || is_doubtful(job->kind, total))
+            total =
+                take(kind < MAX ? SUM : kind, total,
+                     combine_lanes(kind, take_stretch(kind, x + i, min_i64(STRETCH, length - i))));
+        if (kind == PROD || is_doubtful(asked, total))
             total = reduce_singly(kind, start_of(kind), x, length, 1);
-        ((float *)job->out->data)[row] = finish(job->kind, total, length);
+        *out = finish(asked, total, length);
+        row++;
     }
 }
 
@@ -147,13 +185,13 @@ static void reduce_floats(void *context, int64_t begin, int64_t end, int32_t wor
         WITH_KIND(kind, reduce_rows_of, job, begin, end);
     for (int64_t item = begin; inner > 1 && item < end; item++) {
         int64_t outer = item / groups, first = item % groups * COLUMNS;
-        int64_t columns = min_i64(COLUMNS, inner - first), done = columns / LANES * LANES;
+        int64_t columns = min_i64(COLUMNS, inner - first);
         const float *x = (const float *)job->x + outer * length * inner + first;
         double totals[COLUMNS];
-        done = kind == PROD ? 0 : done;
-        WITH_KIND(kind, take_vectors, totals, x, length, inner, done);
+        if (kind != PROD)
+            WITH_KIND(kind, take_vectors, totals, x, length, inner, columns);
         for (int64_t i = 0; i < columns; i++) {
-            if (i >= done || is_doubtful(kind, totals[i]))
+            if (kind == PROD || is_doubtful(kind, totals[i]))
                 totals[i] = reduce_singly(kind, start_of(kind), x + i, length, inner);
             out[outer * inner + first + i] = finish(kind, totals[i], length);
         }
@@ -219,8 +257,7 @@ static OrtbStatus arrange(Step *step, const OrtbValue *x, uint32_t mask, ReduceJ
 
 static OrtbStatus run_reduce(Step *step, const Reduce *params) {
     const OrtbValue *x = step->in[0], *axes = step->in[1];
-    REQUIRE(x->dtype == ORTB_FLOAT32 || x->dtype == ORTB_INT32 || x->dtype == ORTB_INT64,
-            "the input has ONNX element type %d, which the model does not declare", x->dtype);
+    TRY(check_ordered(step, x->dtype));
     uint32_t mask = (axes && axes->count) || params->empty_means_none ? 0 : UINT32_MAX;
     for (int64_t index = 0; axes && index < axes->count; index++) {
         int axis;

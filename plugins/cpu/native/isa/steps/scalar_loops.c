@@ -6,6 +6,7 @@
 #define ARITHMETIC_LOOPS(T)                                                                        \
     UNIFORM_LOOP(add, T, A + B);                                                                   \
     UNIFORM_LOOP(sub, T, A - B);                                                                   \
+    UNIFORM_LOOP(square, T, (A) * (A));                                                            \
     UNIFORM_LOOP(mul, T, (A) * (B));                                                               \
     COMPARISON_LOOPS(T)
 
@@ -55,7 +56,14 @@ UNIFORM_LOOP(pow, f64, pow(A, B));
 UNIFORM_LOOP(pow, f32, powf(A, B));
 UNIFORM_LOOP(fmod, f32, fmodf(A, B));
 UNIFORM_LOOP(tan, f32, tanf(A));
+UNIFORM_LOOP(asin, f32, asinf(A));
+UNIFORM_LOOP(acos, f32, acosf(A));
 UNIFORM_LOOP(atan, f32, atanf(A));
+UNIFORM_LOOP(sinh, f32, sinhf(A));
+UNIFORM_LOOP(cosh, f32, coshf(A));
+UNIFORM_LOOP(asinh, f32, asinhf(A));
+UNIFORM_LOOP(acosh, f32, acoshf(A));
+UNIFORM_LOOP(atanh, f32, atanhf(A));
 
 UNIFORM_LOOP(and, b8, (A != 0) & (B != 0));
 UNIFORM_LOOP(or, b8, (A != 0) | (B != 0));
@@ -73,7 +81,15 @@ WHERE_LOOP(8, u64);
 /* C leaves a float outside the integer's range undefined, as ONNX does. These give what x86 gives,
  * on every machine. Narrower types wrap from int32. */
 #define TRUNCATE_I32(x) ((int32_t)((x) >= -0x1p31f && (x) < 0x1p31f ? (x) : -0x1p31f))
+#if defined(__x86_64__) && !defined(__AVX512DQ__) /* no vector instruction converts to int64 */
+#include <emmintrin.h>
+#define TRUNCATE_I64(x)                                                                            \
+    _Generic(x,                                                                                    \
+        float: _mm_cvttss_si64(_mm_set1_ps((float)(x))),                                           \
+        double: _mm_cvttsd_si64(_mm_set1_pd(x)))
+#else
 #define TRUNCATE_I64(x) ((int64_t)((x) >= -0x1p63f && (x) < 0x1p63f ? (x) : -0x1p63f))
+#endif
 #define TRUNCATE_U64(x)                                                                            \
     ((x) >= 0x1p63f && (x) < 0x1p64f ? (uint64_t)(x) : (uint64_t)TRUNCATE_I64(x))
 

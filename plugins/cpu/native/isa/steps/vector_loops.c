@@ -116,6 +116,7 @@ VECTOR_LOOP(hard_swish, 1, (x)*vec_clamp(x * (1.f / 6) + 0.5f, 0, 1));
 VECTOR_LOOP(prelu, 2, vec_select(x < 0, (x) * (y), x));
 VECTOR_LOOP(swish, 2, (x)*vec_sigmoid((x) * (y)));
 VECTOR_LOOP(elu, 2, vec_select(x < 0, (y)*vec_expm1(x), x));
+VECTOR_LOOP(celu, 2, vec_select(x < 0, (y)*vec_expm1(x / y), x));
 VECTOR_LOOP(thresholded_relu, 2, vec_select(x > y, x, ZERO));
 VECTOR_LOOP(selu, 3, (z)*vec_select(x > 0, x, (y)*vec_expm1(x)));
 VECTOR_LOOP(hard_sigmoid, 3, vec_clamp((x) * (y) + z, 0, 1));
