@@ -17,6 +17,9 @@ IDS, MASK = np.int32([[1, 6, 0], [3, 3, 2]]), np.int32([[1, 1, 1], [1, 0, 0]])
 WORDS = np.array(["b", "", "ü", "ab", "a"], object)
 GROUPS = {"num_heads": 4, "kv_num_heads": 2, "do_rotary": 1}
 LINEAR = {"coefficients": normal(32).tolist(), "intercepts": [0.5, 1.0]}
+MACHINE = {"support_vectors": normal(40 * 16).tolist(), "kernel_params": [0.05, 0.5, 3.0]}
+THREE_CLASSES = {"classlabels_ints": [4, 5, 6], "vectors_per_class": [20, 0, 20], "rho": [0.1] * 3}
+THREE_CLASSES |= {**MACHINE, "coefficients": normal(80).tolist(), "domain": ML}
 
 
 def case(op_type, inputs, outputs=1, domain=MICROSOFT, **keywords):
@@ -59,12 +62,33 @@ LOWERED = [
     case("EmbedLayerNormalization", [IDS, MASK, TABLE, TABLE[:4], TABLE[:2], *TABLE[:2], MASK], 3),
     case("Scaler", [TABLE], domain=ML, offset=[1.0], scale=normal(16).tolist()),
     case("Imputer", [TABLE.round()], domain=ML, imputed_value_floats=normal(16).tolist()),
+    case("Binarizer", [TABLE], domain=ML, threshold=0.5),
     case("Normalizer", [TABLE], domain=ML, norm="L2"),
     case("ArrayFeatureExtractor", [TOKENS, [[15, 0]]], domain=ML),
     case("OneHotEncoder", [TABLE * 2], domain=ML, cats_int64s=[1, -1, 0, 1]),
     case("OneHotEncoder", [WORDS], domain=ML, cats_strings=["ü", "a", "z", ""]),
     case("CategoryMapper", [np.int64(IDS)], domain=ML, cats_int64s=[6, 3], cats_strings=["x", "y"]),
     case("LabelEncoder", [WORDS], domain=ML, version=2, keys_strings=["ab"], values_floats=[2.0]),
+    case("SVMClassifier", [TABLE], 2, **THREE_CLASSES),
+    case(
+        "SVMClassifier",
+        [TABLE],
+        2,
+        kernel_type="RBF",
+        prob_a=[-2.0] * 3,
+        prob_b=[0.1] * 3,
+        **THREE_CLASSES,
+    ),
+    case(
+        "SVMRegressor",
+        [TABLE],
+        domain=ML,
+        kernel_type="POLY",
+        n_supports=40,
+        coefficients=normal(40).tolist(),
+        rho=[0.1],
+        **MACHINE,
+    ),
     case("ZipMap", [TABLE[:, :2]], domain=ML, classlabels_strings=["x", "y"]),
 ]
 # These need their ranks and widths to be known.

@@ -15,6 +15,7 @@ from ort_bridge.graph import Node, Value, ValueType
 from ort_bridge.kernels import Verdict
 from ort_provider_cpu.dense.common import FLOAT, OPSET, required
 from ort_provider_cpu.dense.matmul import plain_product
+from ort_provider_cpu.lowerings.elementwise import chained
 from ort_provider_cpu.operators.ml import categories, features, linear, maps
 from ort_provider_cpu.operators.ml.common import DOMAIN, NUMBERS, TRANSFORMS
 from ort_provider_cpu.plan import Plan, lowering
@@ -90,6 +91,13 @@ def imputer(plan: Plan, node: Node, **attributes: Any) -> None:
     model = features.Imputer(**attributes)
     params = {"values": model.values.astype(FLOAT), "count": model.values.size}
     plan.step("imputer", node.inputs, node.outputs, replaced=model.replaced, **params)
+
+
+@ml_lowering("Binarizer", types=[FLOAT])
+def binarizer(plan: Plan, node: Node, *, threshold: float = 0.0) -> None:
+    with chained(plan, node.output(0)) as f:
+        is_above = f.apply("greater", required(node.input(0)), threshold, to=np.dtype(np.bool_))
+        f.call("cast_b8_f32", FLOAT, is_above)
 
 
 @ml_lowering("Normalizer", types=[FLOAT])

@@ -21,18 +21,19 @@ from ort_provider_cpu.operators.ml.common import (
     transformed,
 )
 
+KERNELS = ("LINEAR", "POLY", "RBF", "SIGMOID")
 # libsvm's constants. Its probabilities are those at which its iteration stops, not the limit.
 _LEAST_PROBABILITY = 1e-7
 _COUPLING_TOLERANCE = 0.005
 _COUPLING_ROUNDS = 100
 
 
-class _Similarity:
+class Similarity:
     """The kernel function between each row of the input and each support vector."""
 
     def __init__(self, vectors: Array, kind: str, parameters: Sequence[float]) -> None:
         self.vectors = vectors
-        self.kind = one_of("kernel_type", kind, ("LINEAR", "POLY", "RBF", "SIGMOID"))
+        self.kind = one_of("kernel_type", kind, KERNELS)
         self.gamma, self.offset, self.degree = sized("kernel_params", parameters or [0] * 3, 3)
 
     def __call__(self, x: Array) -> Array:
@@ -66,10 +67,10 @@ class SVMRegressor:
     ) -> None:
         if n_supports:
             vectors = matrix("support_vectors", support_vectors, n_supports)
-            self.similarity = _Similarity(vectors, kernel_type, kernel_params)
+            self.similarity = Similarity(vectors, kernel_type, kernel_params)
             self.weights = sized("coefficients", coefficients, n_supports)[:, None]
         else:
-            self.similarity = _Similarity(matrix("coefficients", coefficients, 1), "LINEAR", ())
+            self.similarity = Similarity(matrix("coefficients", coefficients, 1), "LINEAR", ())
             self.weights = np.ones((1, 1))
         self.rho = sized("rho", rho[:1], 1)
         self.one_class = one_class
@@ -126,12 +127,12 @@ class SVMClassifier:
         self.pairwise = count != 0
         if not self.pairwise:
             vectors = matrix("coefficients", coefficients, classes)
-            self.similarity = _Similarity(vectors, "LINEAR", ())
+            self.similarity = Similarity(vectors, "LINEAR", ())
             self.rho = sized("rho", rho[:1], 1)
             return
 
         vectors = matrix("support_vectors", support_vectors, count)
-        self.similarity = _Similarity(vectors, kernel_type, kernel_params)
+        self.similarity = Similarity(vectors, kernel_type, kernel_params)
         pairs = classes * (classes - 1) // 2
         self.rho = sized("rho", rho, pairs)
         self.platt = None

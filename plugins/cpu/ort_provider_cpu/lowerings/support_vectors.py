@@ -1,0 +1,103 @@
+"""Support vector machines. The NumPy kernels' constructors check the attributes."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ort_bridge.dtypes import CODES, Array
+from ort_bridge.graph import Node, Value, ValueType
+from ort_provider_cpu.dense.common import FLOAT
+from ort_provider_cpu.lowerings.classical import has_native_transform, ml_lowering, report_scores
+from ort_provider_cpu.lowerings.common import constant
+from ort_provider_cpu.lowerings.elementwise import chained
+from ort_provider_cpu.operators.ml import svm
+from ort_provider_cpu.operators.ml.common import NUMBERS, TRANSFORMS
+from ort_provider_cpu.plan import Plan
+
+_GROUP = 16
+"""As in native/isa/steps/support_vectors.c."""
+
+
+class _Term(NamedTuple):
+    """What a run of vectors, from number `first`, adds to a decision."""
+
+    decision: int
+    first: int
+    weights: Array
+
+
+def _one_each(count: int) -> list[_Term]:
+    return [_Term(index, index, np.ones(1)) for index in range(count)]
+
+
+def _decide(
+    plan: Plan, node: Node, similarity: svm.Similarity, terms: list[_Term], rho: Array
+) -> Value:
+    vectors, features = similarity.vectors, similarity.vectors.shape[1]
+    if similarity.kind == "LINEAR" and len(rho) <= len(vectors):  # one vector for each decision
+        vectors = np.zeros((len(rho), features))
+        for decision, first, weights in terms:
+            vectors[decision] += weights @ similarity.vectors[first : first + len(weights)]
+        terms = _one_each(len(rho))
+    groups = np.pad(vectors, [(0, -len(vectors) % _GROUP), (0, 0)]).reshape(-1, _GROUP, features)
+    decisions = Value("decisions", ValueType.tensor(np.dtype(np.float64)))
+    plan.step(
+        "decisions",
+        node.inputs,
+        [decisions],
+        vectors=groups.swapaxes(1, 2),
+        groups=len(groups),
+        features=features,
+        kind=svm.KERNELS.index(similarity.kind),
+        gamma=similarity.gamma,
+        offset=similarity.offset,
+        degree=similarity.degree,
+        terms=[(decision, first, len(weights)) for decision, first, weights in terms],
+        weights=np.concatenate([term.weights for term in terms]),
+        rho=rho,
+        decisions=len(rho),
+    )
+    return decisions
+
+
+@ml_lowering("SVMRegressor", types=NUMBERS, where=has_native_transform)
+def regressor(plan: Plan, node: Node, **attributes: Any) -> None:
+    model = svm.SVMRegressor(**attributes)
+    raw = _decide(plan, node, model.similarity, [_Term(0, 0, model.weights[:, 0])], model.rho)
+    if not model.one_class:
+        report_scores(plan, node, raw, model.transform)
+        return
+    with chained(plan, node.output(0)) as f:
+        is_inside = f.apply("greater", raw, 0, to=np.dtype(np.bool_))
+        f.call("where_4", FLOAT, is_inside, constant(1, FLOAT), constant(-1, FLOAT))
+
+
+@ml_lowering("SVMClassifier", types=NUMBERS, where=has_native_transform)
+def classifier(plan: Plan, node: Node, **attributes: Any) -> None:
+    model = svm.SVMClassifier(**attributes)
+    classes = len(model.labels)
+    if not model.pairwise:
+        raw = _decide(plan, node, model.similarity, _one_each(classes), model.rho.repeat(classes))
+        report_scores(plan, node, raw, model.transform, FLOAT, model.labels)
+        return
+
+    starts, terms = [0, *model.starts], []
+    for pair, (i, j) in enumerate(zip(model.first, model.second, strict=True)):
+        terms.append(_Term(pair, starts[i], model.duals[i][:, j - 1]))
+        terms.append(_Term(pair, starts[j], model.duals[j][:, i]))
+    raw = _decide(plan, node, model.similarity, terms, model.rho)
+    best, probabilities = Value("best"), Value("probabilities")
+    slopes, intercepts = model.platt or (None, None)
+    params = {"classes": classes, "slopes": slopes, "intercepts": intercepts}
+    plan.step("votes", [raw], [best, probabilities], **params)
+    plan.step("look_up", [best, Value.of("labels", model.labels)], [node.output(0)])
+    plan.step(
+        "scores",
+        [probabilities if model.platt else raw],
+        [node.output(1), None],
+        transform=TRANSFORMS.index(model.transform),
+        output_type=CODES[FLOAT],
+        binary=classes == 2 and not model.platt,
+    )
