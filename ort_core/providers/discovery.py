@@ -103,7 +103,9 @@ def _read_manifest(name: str, path: Path) -> Manifest:
             raise ValueError(f"in {path}, {key} is {value!r}; expected {kind.__name__}")
         return value
 
-    if (found := field("format", int)) != MANIFEST_FORMAT:
+    if (found := field("format", int)) is None:
+        raise ValueError(f"{path} lacks the line: format = {MANIFEST_FORMAT}")
+    if found != MANIFEST_FORMAT:
         raise ValueError(f"{path} has format {found}; this ort-core reads format {MANIFEST_FORMAT}")
     record = None
     if (abi := field("abi", dict)) is not None:
@@ -118,7 +120,7 @@ def _read_manifest(name: str, path: Path) -> Manifest:
         raise ValueError(f"in {path}, the name of a library holds a NUL")
     return Manifest(
         path,
-        field("display_name", str, default_display_name(name)),
+        field("display_name", str) or default_display_name(name),
         field("automatic", bool, False),
         field("priority", int, 0),
         record,
@@ -139,7 +141,7 @@ def _scan(search_path: tuple[str, ...]) -> tuple[Installed, ...]:
                 # As in an import, the first copy on the path hides the others.
                 found.setdefault(re.sub(r"[-_.]+", "-", distribution.name.lower()), list(points))
         except (AttributeError, KeyError, TypeError, ValueError) as error:
-            name = distribution.metadata.get("Name") or distribution.locate_file("")
+            name = distribution.name or f"a package in {distribution.locate_file('')}"
             message = f"the metadata of {name} is damaged ({error}), so no provider of it is used."
             warnings.warn(f"{message} Reinstall it.", ProviderWarning, stacklevel=1)
     return tuple(Installed(point) for points in found.values() for point in points)

@@ -30,8 +30,9 @@ def test_a_manifest_saved_on_windows_reads_the_same(site, name):
         (f'{CLEAN}linked_libraries = ["a.so"]'.encode(), r"linked_libraries.*above \[abi\]"),
         (b'format = 1\nlibrary = "lib**.so"', r"lib\*\*\.so"),
         (b'format = 1\nlibrary = "."', "directory"),
+        (b"", "lacks the line: format = 1"),
     ],
-    ids=["utf16", "quotes", "appended", "pattern", "folder"],
+    ids=["utf16", "quotes", "appended", "pattern", "folder", "empty"],
 )
 def test_a_faulty_manifest_is_named_with_the_cause(site, name, manifest, cause):
     install(site, name, manifest)
@@ -47,3 +48,9 @@ def test_damaged_entry_points_stop_no_other_provider(site, name, line):
     with pytest.warns(ProviderWarning) as caught:
         assert ort.InferenceSession(MODEL).get_providers()[-1] == "CPUExecutionProvider"
     assert any(name in str(warning.message) for warning in caught)
+
+
+def test_an_empty_display_name_means_the_default(site):
+    install(site, "nameless", CLEAN.replace("Café", "").encode())
+    session = ort.InferenceSession(MODEL, providers=["nameless"])
+    assert session.get_providers()[0] == "NamelessExecutionProvider"
