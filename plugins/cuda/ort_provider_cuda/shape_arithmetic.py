@@ -58,7 +58,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Div": _divide,
     "Equal": np.equal,
     "Floor": np.floor,
-    "Gather": np.take,
+    "Gather": lambda x, indices, axis=0: x.take(indices, axis),
     "Greater": np.greater,
     "GreaterOrEqual": np.greater_equal,
     "Less": np.less,

@@ -161,7 +161,8 @@ class Tensor(NamedTuple):
         if not self.size:
             return np.empty(self.shape, self.dtype)
         strides = [stride * itemsize for stride in self.strides]
-        return np.ndarray(self.shape, self.dtype, array, self.offset * itemsize, strides)
+        data = array.view(np.uint8)
+        return np.ndarray(self.shape, self.dtype, data, self.offset * itemsize, strides)
 
     def as_bits(self) -> Tensor:
         """Kernels that only move elements need no version for each type."""

@@ -93,6 +93,12 @@ attempt(lambda: np.allclose(start(SOFTMAX).run(None, {"x": x})[0], 1 / 2000))
     assert symptom in on_stand_in("-c", SESSION + script, file, old, new, variables=EXACT)
 
 
+def test_the_benchmark_can_be_rehearsed(tmp_path, on_stand_in):
+    on_stand_in(HERE / "hardware/benchmark.py", tmp_path / "report.json", "--rehearse")
+    rows = json.loads((tmp_path / "report.json").read_text())["rows"]
+    assert sum(row["runtime"] == "ort-core" for row in rows) == 8
+
+
 def test_a_second_process_compiles_nothing(tmp_path, on_stand_in):
     script = """
 import json

@@ -1,7 +1,9 @@
 """What the real NVRTC, and NVIDIA's real headers and libraries, can say with no GPU."""
 
 import ctypes.util
+import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -16,15 +18,23 @@ LIBRARIES = ("nvidia-cublas==13.1.*", "nvidia-cudnn-cu13==9.19.*")
 
 
 @pytest.mark.skipif(bool(ctypes.util.find_library("cuda")), reason="there is a driver")
-def test_it_is_found_refuses_by_naming_the_driver_and_imports_little():
+def test_the_wheel_is_found_refuses_by_naming_the_driver_and_imports_little(tmp_path):
+    source, site = tmp_path / "source", tmp_path / "site"
+    shutil.copytree(PACKAGE.parent, source, ignore=shutil.ignore_patterns("*.egg-info", "build"))
+    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-build-isolation"]
+    subprocess.run([*pip, "--target", site, source], check=True)
+    for pattern in ("kernels/*", "libraries/*.h", "*.toml"):
+        shipped = {path.name for path in (site / PACKAGE.name).glob(pattern)}
+        assert shipped == {path.name for path in PACKAGE.glob(pattern)}
     script = """
 import sys, ort_core as ort
 assert "CUDAExecutionProvider" not in ort.get_available_providers()
-assert "ort_provider_cuda" in sys.modules
+assert sys.modules["ort_provider_cuda"].__file__.startswith(sys.argv[1])
 assert not {"cuda.bindings", "onnx", "ort_provider_cuda.plan"} & set(sys.modules)
 ort.InferenceSession(b"", providers=["cuda"])
 """
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    command, variables = [sys.executable, "-c", script, site], {**os.environ, "PYTHONPATH": site}
+    done = subprocess.run(command, env=variables, capture_output=True, text=True)
     assert "ProviderUnavailableError: the NVIDIA driver (libcuda.so.1)" in done.stderr
 
 

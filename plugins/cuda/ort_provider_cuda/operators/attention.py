@@ -30,8 +30,8 @@ def _fits_kernel(q: Tensor, v: Tensor) -> bool:
 
 def _unfused(plan: Plan, job: Attention) -> Tensor:
     """From the plain operators. Here every operand may broadcast, and `y` is not used."""
-    scores = products.matmul(plan, job.q, job.k.swapped())
-    scores = apply(plan, "{0} * {1}", scores, scalar(job.scale, scores))
+    q = apply(plan, "{0} * {1}", job.q, scalar(job.scale, job.q))  # first, or float16 may overflow
+    scores = products.matmul(plan, q, job.k.swapped())
     if job.condition:
         formula = "{1} ? {0} : {2}" if job.keeps_where else "{1} ? {2} : {0}"
         scores = apply(plan, formula, scores, job.condition, scalar(job.fill, scores))

@@ -51,10 +51,9 @@ def gemm(
     def scaled(x: Tensor, factor: float) -> Tensor:
         return x if factor == 1 else apply(plan, "{0} * {1}", x, scalar(factor, x))
 
-    check_rank("A", a, 2)
     check_rank("B", b, 2)
-    y = products.matmul(plan, a.swapped() if transA else a, b.swapped() if transB else b)
-    y = scaled(y, alpha)
+    a = a.swapped() if transA and a.rank > 1 else a
+    y = scaled(matmul(plan, a, b.swapped() if transB else b), alpha)
     if c is None or beta == 0:
         return y
     return products.add(plan, y, scaled(c, beta).broadcast_to(y.shape))

@@ -11,7 +11,7 @@ python=${PYTHON:-python3}
 if [ "${1:-}" = fetch ]; then
     exec "$python" -m pip download --quiet --no-deps --only-binary=:all: --dest .whl \
         --python-version "${2:-3.12}" --platform manylinux2014_x86_64 \
-        --platform manylinux_2_17_x86_64 cffi pycparser pyelftools
+        --platform manylinux_2_17_x86_64 cffi pycparser pyelftools setuptools
 fi
 
 work=$(mktemp -d)

@@ -38,7 +38,7 @@ def test_a_few_rows_take_the_thin_kernel(passed):
     ("op_type", "x", "w", "attributes"),
     [
         ("Conv", (2, 16, 13, 11), (36, 8, 3, 2), {"group": 2, "pads": [1, 0, 2, 1]}),
-        ("Conv", (1, 12, 301), (20, 12, 5), {"strides": [2], "dilations": [3]}),
+        ("Conv", (1, 12, 601), (20, 12, 5), {"strides": [2], "dilations": [3]}),
         ("Conv", (1, 4, 7, 8, 9), (18, 4, 3, 2, 3), {"auto_pad": "SAME_LOWER"}),
         ("Conv", (2, 24, 21, 19), (48, 1, 3, 3), {"group": 24, "pads": [1] * 4}),
         ("ConvTranspose", (1, 8, 9, 7), (8, 20, 3, 4), {"strides": [2, 3], "pads": [1, 0, 0, 2]}),

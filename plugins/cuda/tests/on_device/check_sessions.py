@@ -60,6 +60,17 @@ def test_a_bad_index_fails_only_its_own_run():
     assert found == [WEIGHTS[i].tolist() if -8 <= i < 8 else True for i in indices]
 
 
+def test_the_host_computes_shapes_from_inputs_and_tables():
+    model = parse(
+        "g (float[6] x, int64 i) => (float[M, N] y) { s = Gather(table, i)  y = Reshape(x, s) }",
+        table=[[2, 3], [6, 1]],
+    )
+    running, x = session(model), noise(6)
+    for row, shape in ((0, (2, 3)), (1, (6, 1)), (0, (2, 3))):
+        (y,) = running.run(None, {"x": x, "i": np.array(row)})
+        np.testing.assert_array_equal(y, x.reshape(shape))
+
+
 def test_the_memory_limit_is_kept_and_the_session_goes_on():
     running, x = session(LAYER, gpu_mem_limit=20_000), noise(3, 8)
     with pytest.raises(errors.OutOfMemory, match="gpu_mem_limit"):
