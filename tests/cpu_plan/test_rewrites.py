@@ -1,8 +1,12 @@
 """Nodes that the plan spells differently, and near misses that it must leave alone."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
+import ort_core
+from ort_provider_cpu.plan import Plan
 from tests.support.native_steps import (
     assert_same,
     native_session,
@@ -10,9 +14,11 @@ from tests.support.native_steps import (
     python_steps,
     sample,
 )
+from tests.support.one_node import NUMPY
 from tests.support.text_models import parse
 
 F32 = np.float32
+PADDED = "strides = [2, 2], output_padding = [1, 1]"
 
 
 @pytest.mark.parametrize("weight", [False, True])
@@ -86,3 +92,31 @@ def test_a_transpose_between_reshapes_is_fused_only_when_it_swaps_the_last_axes(
     (y,) = native_session(model).run(None, {"x": x})
     assert_same(y, native_session(model, level=0).run(None, {"x": x})[0])
     assert np.array_equal(y, x.swapaxes(2, 3)) == (start == -2 or x.size == 0)
+
+
+@pytest.mark.parametrize(
+    ("node", "shape", "filters", "step", "expected"),
+    [
+        ("Conv<group = 6, pads = [1, 0, 1, 2]>", (12, 1, 3, 3), 12, "gather", True),
+        ("Conv<group = 6, strides = [2, 1]>", (18, 1, 2, 3), 18, "gather", True),
+        ("Conv<group = 3>", (6, 2, 3, 3), 6, "gather", False),
+        ("ConvTranspose<strides = [2, 2], pads = [1, 1, 1, 1]>", (6, 3, 4, 4), 3, "blocks", True),
+        ("ConvTranspose<strides = [3, 3], pads = [0, 2, 1, 0]>", (6, 2, 3, 6), 2, "blocks", True),
+        (f"ConvTranspose<{PADDED}, pads = [1, 1, 1, 2]>", (6, 1, 4, 4), 1, "blocks", True),
+        (f"ConvTranspose<{PADDED}>", (6, 1, 4, 4), 1, "blocks", False),
+        ("ConvTranspose<strides = [2, 2]>", (6, 3, 3, 3), 3, "blocks", False),
+        ("ConvTranspose<strides = [2, 1]>", (6, 3, 4, 4), 3, "blocks", False),
+    ],
+)
+def test_convolutions_with_few_filters_are_widened(node, shape, filters, step, expected):
+    rng = np.random.default_rng(0)
+    text = f"g (float[n, 6, h, w] x) => (float[] y) {{ t = {node}(x, k, b)  y = Relu(t) }}"
+    model = parse(text, k=sample(rng, shape), b=sample(rng, filters))
+    with mock.patch.object(Plan, "step", autospec=True, side_effect=Plan.step) as spy:
+        session = native_session(model)
+    assert (step in [call.args[1] for call in spy.call_args_list]) == expected
+    plain = ort_core.InferenceSession(model, providers=[NUMPY])
+    for size in [(2, 6, 7, 9), (1, 6, 3, 3)]:
+        x = sample(rng, size)
+        x[0, 2, 1, 1] = np.nan
+        assert_same(session.run(None, {"x": x})[0], plain.run(None, {"x": x})[0], 1e-5)
