@@ -119,7 +119,6 @@ EXPANDED = [
 @pytest.mark.parametrize(("node", "keywords"), LOWERED + EXPANDED)
 def test_it_runs_natively_and_equals_its_numpy_kernel(node, keywords, isa):
     model, feeds = oracle.node_model(*node, **keywords)
-    oracle.add_bystander(model, feeds)
     expected = oracle.run_with(ort_core, model, feeds, provider=NUMPY)
     oracle.assert_same(native_session(model, isa=isa).run(None, feeds), expected)
 

@@ -1,7 +1,7 @@
 """Run one node of an extension domain here and in onnxruntime, and compare."""
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
+from onnx import helper, numpy_helper
 
 import ort_core
 from tests.support.one_node import NUMPY
@@ -73,20 +73,11 @@ def assert_same(actual, expected, atol=1e-5, steps=0):
             np.testing.assert_array_equal(actual, expected)
 
 
-def add_bystander(model, feeds):
-    """The CPU provider runs no pass on a graph of one node."""
-    feeds["bystander"] = np.float32([1])
-    model.graph.input.append(helper.make_tensor_value_info("bystander", TensorProto.FLOAT, [1]))
-    model.graph.node.append(helper.make_node("Neg", ["bystander"], ["negated"]))
-    model.graph.output.append(helper.make_empty_tensor_value_info("negated"))
-
-
 def check_node(*arguments, atol=1e-5, steps=0, **keywords):
     """Both the NumPy kernel and whatever native steps the CPU provider prefers to it."""
     import onnxruntime
 
     model, feeds = node_model(*arguments, **keywords)
-    add_bystander(model, feeds)
     expected = run_with(onnxruntime, model, feeds, optimized=False)
     for provider in (NUMPY, "cpu"):
         assert_same(run_with(ort_core, model, feeds, provider=provider), expected, atol, steps)
