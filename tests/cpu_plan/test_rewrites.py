@@ -120,3 +120,16 @@ def test_convolutions_with_few_filters_are_widened(node, shape, filters, step, e
         x = sample(rng, size)
         x[0, 2, 1, 1] = np.nan
         assert_same(session.run(None, {"x": x})[0], plain.run(None, {"x": x})[0], 1e-5)
+
+
+@pytest.mark.parametrize("rows", [0, 1, 8])
+def test_small_layers_in_float64_run_natively(rows):
+    text = """
+    g (double[n, 5] x) => (double[n, 3] y) {
+        h = Gemm<transB = 1>(x, first, bias)  z = MatMul(h, second)  y = Softmax(z)
+    }"""
+    rng = np.random.default_rng(0)
+    x, first, bias, second = map(rng.standard_normal, [(rows, 5), (19, 5), 19, (19, 3)])
+    session = native_session(parse(text, first=first, bias=bias, second=second))
+    powers = np.exp((x @ first.T + bias) @ second)
+    assert_same(session.run(None, {"x": x})[0], powers / powers.sum(1, keepdims=True), 1e-12)

@@ -33,7 +33,12 @@ def _one_each(count: int) -> list[_Term]:
 
 
 def _decide(
-    plan: Plan, node: Node, similarity: svm.Similarity, terms: list[_Term], rho: Array
+    plan: Plan,
+    node: Node,
+    similarity: svm.Similarity,
+    terms: list[_Term],
+    rho: Array,
+    output: Value | None = None,
 ) -> Value:
     vectors, features = similarity.vectors, similarity.vectors.shape[1]
     if similarity.kind == "LINEAR" and len(rho) <= len(vectors):  # one vector for each decision
@@ -42,10 +47,10 @@ def _decide(
             vectors[decision] += weights @ similarity.vectors[first : first + len(weights)]
         terms = _one_each(len(rho))
     groups = np.pad(vectors, [(0, -len(vectors) % _GROUP), (0, 0)]).reshape(-1, _GROUP, features)
-    decisions = Value("decisions", ValueType.tensor(np.dtype(np.float64)))
+    decisions = output or Value("decisions", ValueType.tensor(np.dtype(np.float64)))
     plan.step(
         "decisions",
-        node.inputs,
+        node.inputs[:1],
         [decisions],
         vectors=groups.swapaxes(1, 2),
         groups=len(groups),
@@ -60,6 +65,12 @@ def _decide(
         decisions=len(rho),
     )
     return decisions
+
+
+def linear_layer(plan: Plan, node: Node, rows: Array, bias: Array) -> None:
+    """The node's first output is its first input times the transpose of `rows`, plus `bias`."""
+    similarity = svm.Similarity(rows, "LINEAR", ())
+    _decide(plan, node, similarity, _one_each(len(rows)), bias, node.output(0))
 
 
 @ml_lowering("SVMRegressor", types=NUMBERS, where=has_native_transform)
