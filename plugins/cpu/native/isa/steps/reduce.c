@@ -142,7 +142,8 @@ INLINE void reduce_rows_of(int kind, const ReduceJob *job, int64_t row, int64_t 
     while (row < end) {
         const float *x = (const float *)job->x + row * length;
         float *out = (float *)job->out->data + row;
-        if (kind != PROD && asked != LOG_SUM && length <= SHORT_ROW && end - row >= LANES) {
+        if (kind != PROD && asked != LOG_SUM && length > 0 && length <= SHORT_ROW &&
+            end - row >= LANES) {
             vec totals = reduce_short_rows(kind, x, length);
             /* The sum of the lanes is doubtful if any is, but for one that is too small. */
             float least = kind == SUM_SQUARE ? combine_lanes(MIN, totals) : 1;
