@@ -4,6 +4,8 @@ VENV ?= .venv
 
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
+# Without the filter, setuptools explains editable installs each time.
+EDITABLE := PYTHONWARNINGS=ignore $(PIP) install --no-build-isolation
 PLUGINS := $(dir $(wildcard plugins/*/pyproject.toml))
 C_FILES = $(shell git ls-files '*.c' '*.h' '*.cu' '*.cuh' '*.cpp' | grep -v 'ortb\.h$$')
 # Poisoned heaps turn a pointer that outlives its owner into a failure.
@@ -49,12 +51,12 @@ $(BIN)/python:
 # Compiling first leaves objects in build/, which later builds reuse.
 $(VENV)/core.installed: $(VENV)/build.installed
 	$(BIN)/python setup.py --quiet build_ext --inplace
-	$(PIP) install --no-build-isolation --editable .
+	$(EDITABLE) --editable .
 	@touch $@
 
 # No extra is installed: the vendors' libraries that tests need are listed in the groups.
 $(VENV)/everything.installed: $(VENV)/core.installed $(VENV)/all.installed $(PLUGINS:=pyproject.toml)
-	$(PIP) install --no-deps --no-build-isolation $(PLUGINS:%=--editable ./%)
+	$(EDITABLE) --no-deps $(PLUGINS:%=--editable ./%)
 	@touch $@
 
 .PRECIOUS: $(VENV)/%.installed
