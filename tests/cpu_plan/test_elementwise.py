@@ -1,6 +1,7 @@
 """Element-wise steps, alone and in chains."""
 
 import itertools
+import math
 
 import ml_dtypes
 import numpy as np
@@ -237,3 +238,12 @@ def test_a_division_by_zero_among_other_nodes_names_the_division():
     text = "g (int64[2] a) => (int64[2] y) { n = Neg(a) [ratio] q = Div(a, n) y = Abs(q) }"
     with pytest.raises(InvalidArgument, match=r"node 'ratio' \(Div\).*division by zero"):
         native_session(parse(text)).run(None, {"a": np.array([1, 0])})
+
+
+@each_isa
+def test_gelu_is_accurate_far_into_its_negative_tail(isa):
+    x = np.linspace(-12.5, 8, 20_001, dtype=np.float32)
+    exact = np.array([item / 2 * math.erfc(-item / math.sqrt(2)) for item in x.tolist()])
+    (y,) = Operator("Gelu", isa=isa).run(x)
+    np.testing.assert_allclose(y, exact, rtol=2e-4)
+    assert (abs(y - exact) <= 3e-7 * np.maximum(1, abs(x))).all()

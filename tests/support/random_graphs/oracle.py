@@ -40,6 +40,7 @@ ERRORS = {
     np.dtype(np.float64): 2.0**-48,
 }
 erf = np.vectorize(math.erf, otypes=[float])
+erfc = np.vectorize(math.erfc, otypes=[float])
 
 
 def require(condition):
@@ -228,7 +229,7 @@ def dynamic_quantize(x):
 
 def gelu(x, *, approximate="none"):
     if approximate == "none":
-        return x / 2 * (1 + erf(x / math.sqrt(2)))
+        return x / 2 * erfc(-x / math.sqrt(2))  # 1 + erf would cancel in the tail
     return x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
 
 

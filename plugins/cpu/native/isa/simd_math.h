@@ -137,9 +137,9 @@ INLINE void vecs_normal_tail(vec *tail, const vec *x, int count) {
     EACH (i, count)
         size[i] = vec_at_most(vec_abs(x[i]), vec_splat(vanishing));
     vecs_horner(tail, size, count,
-                COEFFICIENTS(2.05631787e-08f, -8.05347384e-07f, 1.09014363e-05f, -3.92259679e-05f,
-                             -0.000508759649f, 0.00755549194f, -0.0528273414f, -0.459108157f,
-                             -1.15111483f, -1));
+                COEFFICIENTS(-2.60069882e-10f, 1.3548564e-08f, -2.42607086e-07f, 5.87640386e-07f,
+                             4.50400476e-05f, -0.000851835648f, 0.00827674754f, -0.0535997637f,
+                             -0.458722591f, -1.15118241f, -1));
 }
 
 /* The second half, which overwrites `tail`. */
@@ -152,7 +152,7 @@ INLINE void vecs_gelu_from_tail(vec *x, vec *tail, int count) {
 }
 
 /* x times the normal distribution function. The tail is computed directly, where 1 + erf would
- * cancel. The error is below 3e-7 of max(1, |x|), and below 4% of any result above 1e-36. */
+ * cancel. The error is below 3e-7 of max(1, |x|), and 2e-4 of any result above 1e-36. */
 INLINE void vecs_gelu(vec *x, int count) {
     vec tail[INTERLEAVE];
     vecs_normal_tail(tail, x, count);
