@@ -1,6 +1,7 @@
 """The Python SDK: kernels, options, lifetimes, and what becomes of a provider's faults."""
 
 import gc
+import mmap
 import weakref
 
 import numpy as np
@@ -278,7 +279,8 @@ def test_a_fingerprint_never_leaves_out_a_weight_that_was_given_up():
 
 
 def test_a_graph_too_large_for_one_onnx_message_is_refused():
-    weight = Value.of("w", np.zeros(2**31, np.uint8))  # never touched, so it takes no memory
+    untouched = mmap.mmap(-1, 2**31, prot=mmap.PROT_READ)  # so it takes no memory
+    weight = Value.of("w", np.frombuffer(untouched, np.uint8))
     y = Value("y")
     flat = FlatGraph(Graph([Node("Identity", [weight], [y])], [], [y]))
     with (
