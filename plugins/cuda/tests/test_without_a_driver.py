@@ -40,6 +40,7 @@ ort.InferenceSession(b"", providers=["cuda"])
 
 def _kernels(sm, dtype):
     from ort_provider_cuda import chains
+    from ort_provider_cuda.plan import Plan
     from ort_provider_cuda.source import kernel
     from ort_provider_cuda.tensors import Tensor
 
@@ -63,15 +64,9 @@ def _kernels(sm, dtype):
         yield kernel("tensor_product", AXES=2, TILE=128, MMA=mma, **product)
         yield kernel("tensor_attention", MMA=mma, **heads)
 
-    class Recorder(list):
-        ready = staticmethod(lambda tensor: tensor)
-
-        def launch_each(self, code, **params):
-            self.append(code)
-
-    plan, result = Recorder(), np.dtype("float8_e4m3fn" if sm >= 89 else "float16")
+    plan, result = Plan(None, None), np.dtype("float8_e4m3fn" if sm >= 89 else "float16")
     chains.copy(plan, chains.apply(plan, "gelu({0})", Tensor.new([8192], dtype), dtype=result))
-    yield from plan
+    yield from (step.kernel for _, step in plan.steps)
 
 
 _TURNS = [(75, "float16"), (80, "bfloat16"), (89, "float32"), (90, "float16")]
