@@ -119,19 +119,18 @@ class IOBinding:
 
     def _deliver(self, results: Sequence[Any]) -> None:
         """All are checked, and parted from the inputs, before any bound buffer is overwritten."""
-        targets = self._targets
-        made = {
-            name: _place(item, _owner(target))
-            for (name, target), item in zip(targets.items(), results, strict=True)
-        }
-        buffers = {name: each for name, each in targets.items() if isinstance(each, OrtValue)}
-        for name, buffer in buffers.items():
-            value = made[name]
-            if value.data_type() != buffer.data_type() or value.shape() != buffer.shape():
-                raise InvalidArgument(f"output {name!r} is {value}, but is bound to {buffer}")
-        for name, buffer in buffers.items():
-            buffer.update_inplace(made[name])
-        self._outputs = made | buffers
+        outputs, writes = {}, []
+        for (name, target), item in zip(self._targets.items(), results, strict=True):
+            outputs[name] = made = _place(item, _owner(target))
+            if isinstance(target, OrtValue):
+                found, buffer = made._numbers(), target._numbers()
+                if found.dtype != buffer.dtype or found.shape != buffer.shape:
+                    raise InvalidArgument(f"output {name!r} is {made}, but is bound to {target}")
+                outputs[name] = target
+                writes.append((buffer, target._owner, found, made._owner))
+        for write in writes:
+            memory.copy(*write)
+        self._outputs = outputs
 
     def get_outputs(self) -> list[OrtValue]:
         """In the order in which they were bound."""

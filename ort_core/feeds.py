@@ -27,9 +27,10 @@ def _from_lists(what: str, item: Any, dtype: DType) -> Array:
             return np.array(item, dtype=dtype)
     except (ValueError, TypeError, OverflowError) as error:
         raise InvalidArgument(f"{what} cannot be read as an array of {dtype}: {error}") from None
-    raise InvalidArgument(
-        f"{what} is {type(item).__name__} holding {given.dtype}; expected {dtype}"
-    )
+    for index, entry in np.ndenumerate(np.array(item, dtype=object)):
+        if dtype.kind not in _LISTS_BECOME.get(np.asarray(entry).dtype.kind, ""):
+            raise InvalidArgument(f"{what} has {entry!r:.40} at {list(index)}; expected {dtype}")
+    raise InvalidArgument(f"{what} is {type(item).__name__} of {given.dtype}; expected {dtype}")
 
 
 def _tensor(what: str, item: Any, declared: ValueType) -> Array | DeviceTensor:

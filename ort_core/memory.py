@@ -106,6 +106,9 @@ def copy(
     assert target.nbytes == source.nbytes
     if isinstance(target, np.ndarray) and not target.flags.writeable:
         raise InvalidArgument("the OrtValue shares a read-only array. Make it from a copy.")
+    if isinstance(target, np.ndarray) and isinstance(source, np.ndarray):
+        target[...] = source.reshape(target.shape)  # quicker than asking for their addresses
+        return
     if not target.nbytes:
         return
     if target_owner and source_owner and target_owner.device != source_owner.device:

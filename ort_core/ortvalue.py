@@ -113,9 +113,10 @@ class OrtValue:
         return tensor
 
     def _numbers(self) -> memory.Tensor:
-        if self._tensor().dtype == dtypes.STRING:
+        tensor = self._tensor()
+        if tensor.dtype.hasobject:
             raise InvalidArgument("a tensor of strings has no memory to share or overwrite")
-        return self._tensor()
+        return tensor
 
     def _copy_on(self, owner: Instance | None) -> OrtValue:
         source = self._numbers()
@@ -164,7 +165,7 @@ class OrtValue:
         return self._item is not None
 
     def is_tensor(self) -> bool:
-        return isinstance(self._item, np.ndarray | DeviceTensor)
+        return isinstance(self._item, (np.ndarray, DeviceTensor))
 
     def is_sparse_tensor(self) -> bool:
         return False

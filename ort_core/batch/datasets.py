@@ -18,7 +18,8 @@ from ort_core.batch import columns
 from ort_core.errors import InvalidArgument, NoSuchFile
 
 _PARQUET = (".parquet", ".parq", ".pq")
-_READ_BUFFER = 1 << 20  # without one, pyarrow reads a row group's whole column at once
+# Otherwise pyarrow reads a row group's whole column at once.
+_STREAMING = {"buffer_size": 1 << 20, "pre_buffer": False}
 
 
 class Part(NamedTuple):
@@ -78,7 +79,7 @@ def _npy_batches(part: Part, names: Sequence[str], size: int) -> Iterator[Any]:
 
 def _parquet_pieces(part: Part, names: Sequence[str], size: int) -> Iterator[Any]:
     (path,) = part.files
-    with _reading(path, "Parquet"), pq.ParquetFile(path, buffer_size=_READ_BUFFER) as file:
+    with _reading(path, "Parquet"), pq.ParquetFile(path, **_STREAMING) as file:
         end = 0
         for group in range(file.num_row_groups):
             row, end = end, end + file.metadata.row_group(group).num_rows

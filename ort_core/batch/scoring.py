@@ -20,7 +20,7 @@ from ort_core import model_files, threads
 from ort_core.batch import datasets, folder
 from ort_core.batch.datasets import Part
 from ort_core.batch.plan import make_plan
-from ort_core.batch.workers import Scorer, score_part
+from ort_core.batch.workers import Scorer, ignore_interrupts, score_part
 from ort_core.errors import Fail, InvalidArgument
 from ort_core.options import SessionOptions
 from ort_core.providers.selection import Request
@@ -73,7 +73,7 @@ def _connected(scheduler: Any, workers: int | None, parts: int) -> Iterator[Any]
         yield scheduler
         return
     with contextlib.ExitStack() as stack:
-        if scheduler is None:
+        if is_local := scheduler is None:
             cluster = distributed.LocalCluster(
                 n_workers=workers
                 or min(threads.default_thread_count(), _MOST_LOCAL_WORKERS, parts),
@@ -91,7 +91,11 @@ def _connected(scheduler: Any, workers: int | None, parts: int) -> Iterator[Any]
             client = distributed.Client(scheduler, set_as_default=False)
         except (OSError, ValueError) as error:
             raise Fail(f"no Dask scheduler answers at {scheduler}: {error}") from None
-        yield stack.enter_context(client)
+        stack.enter_context(client)
+        if is_local:
+            # Ctrl-C reaches the workers too. It is for this process to stop them, and quietly.
+            client.run(ignore_interrupts)
+        yield client
 
 
 def _run(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import pickle
+import signal
 import threading
 from collections.abc import Mapping
 from dataclasses import replace
@@ -51,6 +52,10 @@ class Scorer(distributed.WorkerPlugin):  # type: ignore[misc, unused-ignore]
                 options.intra_op_num_threads = options.intra_op_num_threads or self._thread_count
                 self._opened = InferenceSession._from(replace(recipe, options=options)), plan
             return self._opened
+
+
+def ignore_interrupts() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def score_part(scorer: str, part: Part, target: Path) -> None:

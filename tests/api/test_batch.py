@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -161,6 +162,15 @@ def test_order_is_kept_across_files_and_row_groups(score, group):
         write(f"rows/part.{number}.parquet", group, features=column)
     score("rows", batch_size=16, part_rows=50)
     check()
+
+
+def test_a_large_row_group_is_never_held_whole():
+    from ort_core.batch import datasets
+
+    name = write(x=generator.random(4_000_000), group=4_000_000)
+    before = pa.total_allocated_bytes()
+    batches = datasets.describe(Path(name)).split(4_000_000)[0].batches(["x"], 10_000)
+    assert max(pa.total_allocated_bytes() - before for _ in batches) < os.path.getsize(name) / 4
 
 
 def test_a_model_with_a_fixed_batch_takes_flat_lists(score):

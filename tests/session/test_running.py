@@ -34,7 +34,7 @@ def session():
         ({"x": X.T, "k": K}, "input 'x' .* dimension 1 is 2 instead of 3"),
         ({"x": None, "k": K}, "input 'x' is NoneType"),
         ({"x": [[1, 2, 3], [4]], "k": K}, "input 'x' cannot be read as an array"),
-        ({"x": X, "k": [1.5]}, "input 'k' is list holding float64; expected int64"),
+        ({"x": X, "k": [1.5]}, "input 'k' has 1.5 at .0.; expected int64"),
         ([X, K], "the inputs are list; expected a dict"),
         (None, "the inputs are NoneType"),
     ],
