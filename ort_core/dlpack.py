@@ -112,7 +112,7 @@ def _request(producer: Any) -> Any:
 def take(source: Any) -> tuple[memory.Tensor, Instance | None]:
     """The tensor of a producer or capsule, once the work that fills it has finished."""
     capsule = _request(source) if hasattr(source, "__dlpack__") else source
-    header = _header(capsule)
+    header, is_legacy = _header(capsule), _is_capsule(capsule, b"dltensor")
     labels = header.device_type, header.device_id, header.code
     owner = _owner(header.device_type, header.device_id)
     dtype = _DTYPES.get((header.code, header.bits))
@@ -126,6 +126,9 @@ def take(source: Any) -> tuple[memory.Tensor, Instance | None]:
     if not array.flags.c_contiguous:
         raise InvalidArgument("an OrtValue cannot share a strided tensor. Make it contiguous.")
     if owner is None:
+        if is_legacy:  # it has no flags, so NumPy took it to be read-only
+            data = memory.bytes_at(array.ctypes.data, array.nbytes, array)
+            array = data.view(dtype).reshape(array.shape)
         return memory.dense(array), None
     # The producer has made the keeper's stream wait for its own; any stream may read this next.
     owner.synchronize()

@@ -47,7 +47,7 @@ def _converted(what: str, value: Any, kind: type) -> Any:
         raise InvalidArgument(f"{what} is {value!r}, which is no {kind.__name__}") from None
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, kw_only=True)
 class _Options:
     log_severity_level: int = -1
     """0 verbose, 1 info, 2 warning, 3 error, 4 fatal; -1 for the default."""

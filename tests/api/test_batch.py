@@ -123,6 +123,7 @@ def test_each_worker_has_one_session_and_its_share_of_threads(client, score):
     def sessions():
         import gc
 
+        gc.collect()
         found = [item for item in gc.get_objects() if type(item) is ort.InferenceSession]
         return [item._runtime.thread_count for item in found]
 

@@ -141,6 +141,15 @@ def test_numpy_gets_a_device_tensor_only_by_asking_for_a_copy():
         ort.OrtValue.from_dlpack(value)
 
 
+def test_a_capsule_is_writable_unless_it_says_otherwise():
+    array = X.copy()
+    ort.OrtValue.from_dlpack(array.__dlpack__()).update_inplace(-X)
+    np.testing.assert_array_equal(array, -X)
+    array.flags.writeable = False
+    with pytest.raises(InvalidArgument, match="read-only"):
+        ort.OrtValue.from_dlpack(array).update_inplace(X)
+
+
 def test_an_unknown_device_is_named():
     with pytest.raises(ProviderUnavailableError, match="abacus:0"):
         ort.OrtValue.ortvalue_from_numpy(X, "abacus")
