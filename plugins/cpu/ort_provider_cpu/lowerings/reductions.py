@@ -28,6 +28,20 @@ def _reduced(plan: Plan, kind: str, x: Value, axes: Value | None, **params: int)
     return result
 
 
+def _log_sum_exp(plan: Plan, node: Node, axes: Value | None, keep_dims: int, **params: int) -> None:
+    x: Any = node.input(0)
+    reduced = partial(_reduced, plan, axes=axes, **params)
+    # Shifted by the largest element, kept finite: infinity less infinity would be NaN.
+    largest = float(np.finfo(np.float32).max)
+    with chained(plan) as f:
+        shift = f.apply("min", f.apply("max", reduced("Max", x, keep_dims=1), -largest), largest)
+    with chained(plan) as f:
+        powers = f.apply("exp", f.apply("sub", x, shift))
+    with chained(plan, node.output(0)) as f:
+        logarithm = reduced("LogSum", powers, keep_dims=keep_dims)
+        f.apply("add", logarithm, shift if keep_dims else reduced("Max", shift, keep_dims=0))
+
+
 def reduce(
     plan: Plan,
     node: Node,
@@ -36,42 +50,17 @@ def reduce(
     keepdims: int = 1,
     noop_with_empty_axes: int = 0,
 ) -> None:
-    plan.step(
-        "reduce",
-        [node.input(0), input_or(node, 1, axes)],
-        node.outputs,
-        kind=_KINDS.index(node.op_type.removeprefix("Reduce")),
-        keep_dims=keepdims,
-        empty_means_none=noop_with_empty_axes,
-    )
+    kind, listed = node.op_type.removeprefix("Reduce"), input_or(node, 1, axes)
+    params = {"keep_dims": keepdims, "empty_means_none": noop_with_empty_axes}
+    if kind == "LogSumExp":
+        _log_sum_exp(plan, node, listed, **params)
+    else:
+        inputs = [node.input(0), listed]
+        plan.step("reduce", inputs, node.outputs, kind=_KINDS.index(kind), **params)
 
 
-for _kind in _KINDS:
+for _kind in (*_KINDS, "LogSumExp"):
     lowering(f"Reduce{_kind}", types=ORDERED if _kind in _OF_INTEGERS else [np.float32])(reduce)
-
-
-@lowering("ReduceLogSumExp", types=[np.float32])
-def log_sum_exp(
-    plan: Plan,
-    node: Node,
-    *,
-    axes: Sequence[int] | None = None,
-    keepdims: int = 1,
-    noop_with_empty_axes: int = 0,
-) -> None:
-    x: Any = node.input(0)
-    reduced = partial(
-        _reduced, plan, axes=input_or(node, 1, axes), empty_means_none=noop_with_empty_axes
-    )
-    # Shifted by the largest element, kept finite: infinity less infinity would be NaN.
-    largest = float(np.finfo(np.float32).max)
-    with chained(plan) as f:
-        shift = f.apply("min", f.apply("max", reduced("Max", x, keep_dims=1), -largest), largest)
-    with chained(plan) as f:
-        powers = f.apply("exp", f.apply("sub", x, shift))
-    with chained(plan, node.output(0)) as f:
-        logarithm = reduced("LogSum", powers, keep_dims=keepdims)
-        f.apply("add", logarithm, shift if keepdims else reduced("Max", shift, keep_dims=0))
 
 
 @lowering("LpNormalization", types=[np.float32])
