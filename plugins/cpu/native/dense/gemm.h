@@ -3,7 +3,7 @@
  * B is packed into panels as wide as the kernels' tile, each holding its rows one after another;
  * the last panel is only as many vectors wide as it needs. A is read where it lies.
  *
- * To multiply by a constant, pack it once (`pack_matrix` in dense/packing.py, or `gemm_pack`),
+ * To multiply by a constant, pack it once (the step `pack_matrix`, or `gemm_pack`),
  * then:
  *
  *     Gemm gemm = gemm_of(rows, columns, depth, a, a_stride, c, c_stride);

@@ -10,12 +10,12 @@
 
 #include <string.h>
 
+/* Where an x86 instruction has to be named, it is by the builtin that GCC and Clang share: parsing
+ * immintrin.h for every file would be a quarter of the whole build. */
 #if defined(ISA_AVX512)
 #define LANES 16
-#include <immintrin.h>
 #elif defined(ISA_AVX2)
 #define LANES 8
-#include <immintrin.h>
 #elif defined(ISA_NEON) || defined(ISA_BASELINE)
 #define LANES 4
 #else
@@ -53,7 +53,7 @@ INLINE ivec vec_lane_numbers(void) {
 
 INLINE vec vec_select(ivec mask, vec if_set, vec if_clear) {
 #ifdef ISA_AVX2
-    return _mm256_blendv_ps(if_clear, if_set, (vec)mask);
+    return __builtin_ia32_blendvps256(if_clear, if_set, (vec)mask);
 #else
     return (vec)((mask & (ivec)if_set) | (~mask & (ivec)if_clear));
 #endif
@@ -62,9 +62,9 @@ INLINE vec vec_select(ivec mask, vec if_set, vec if_clear) {
 /* The first `count` lanes, from 0 to LANES, and zeros in the rest. Reads no further. */
 INLINE vec vec_load_part(const float *source, int64_t count) {
 #ifdef ISA_AVX2
-    return _mm256_maskload_ps(source, (__m256i)(vec_lane_numbers() < (int32_t)count));
+    return __builtin_ia32_maskloadps256((const vec *)source, vec_lane_numbers() < (int32_t)count);
 #elif defined(ISA_AVX512) && !defined(ISA_EMULATED)
-    return _mm512_maskz_loadu_ps((__mmask16)((1u << count) - 1), source);
+    return __builtin_ia32_loadups512_mask(source, (vec){0}, (uint16_t)((1u << count) - 1));
 #elif LANES == 4
     return (vec){count > 0 ? source[0] : 0, count > 1 ? source[1] : 0, count > 2 ? source[2] : 0,
                  count > 3 ? source[3] : 0};
@@ -83,21 +83,22 @@ INLINE void vec_store_part(float *target, vec x, int64_t count) {
         vec_store(target, x);
         return;
     }
-    __m128 rest = _mm256_castps256_ps128(x);
+    typedef float half_vec __attribute__((vector_size(16)));
+    half_vec rest = __builtin_ia32_vextractf128_ps256(x, 0);
     if (count & 4) {
-        _mm_storeu_ps(target, rest);
-        rest = _mm256_extractf128_ps(x, 1);
+        memcpy(target, &rest, sizeof rest);
+        rest = __builtin_ia32_vextractf128_ps256(x, 1);
         target += 4;
     }
     if (count & 2) {
-        _mm_storeu_si64(target, (__m128i)rest);
-        rest = _mm_movehl_ps(rest, rest);
+        memcpy(target, &rest, 2 * sizeof(float));
+        rest = (half_vec){rest[2], rest[3], rest[2], rest[3]};
         target += 2;
     }
     if (count & 1)
-        _mm_store_ss(target, rest);
+        *target = rest[0];
 #elif defined(ISA_AVX512) && !defined(ISA_EMULATED)
-    _mm512_mask_storeu_ps(target, (__mmask16)((1u << count) - 1), x);
+    __builtin_ia32_storeups512_mask(target, x, (uint16_t)((1u << count) - 1));
 #elif LANES == 4
     EACH (lane, LANES) {
         if (lane < count)
@@ -123,7 +124,7 @@ INLINE void vec_store_upto(float *target, vec x, int64_t count) {
 /* `x` raised to `low`. A NaN in `x` stays; one in `low` is ignored. */
 INLINE vec vec_at_least(vec x, vec low) {
 #ifdef ISA_AVX2
-    return _mm256_max_ps(low, x);
+    return __builtin_ia32_maxps256(low, x);
 #else
     return vec_select(low > x, low, x);
 #endif
@@ -132,7 +133,7 @@ INLINE vec vec_at_least(vec x, vec low) {
 /* `x` lowered to `high`, on the same terms. */
 INLINE vec vec_at_most(vec x, vec high) {
 #ifdef ISA_AVX2
-    return _mm256_min_ps(high, x);
+    return __builtin_ia32_minps256(high, x);
 #else
     return vec_select(high < x, high, x);
 #endif

@@ -9,11 +9,6 @@ from ort_bridge.graph import Value
 from ort_provider_cpu.plan import Plan
 
 
-def pack_matrix(plan: Plan, matrix: Array, *, transposed: bool = False) -> Array:
-    """A float32 [depth, columns] matrix, or its transpose, as `Gemm.packed` in dense/gemm.h."""
-    return plan.evaluate("pack_matrix", [matrix], transposed=transposed)[0]
-
-
 def pack_weight(plan: Plan, step: str, weight: Value, scale: Array | None, **params: Any) -> Array:
     """Run a packing step on a constant, once for all the nodes that use it in the same way."""
     key = (step, weight, None if scale is None else scale.tobytes(), repr(params))

@@ -2,7 +2,6 @@
 
 #if defined(__AVX2__)
 #include <cpuid.h>
-#include <immintrin.h>
 
 #if defined(__AVX512BW__)
 #define INTRINSIC(name) _mm512_##name

@@ -5,6 +5,10 @@
 
 #include <stdatomic.h>
 
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
 typedef int16_t shorts __attribute__((vector_size(sizeof(vec))));
 typedef uint16_t ushorts __attribute__((vector_size(sizeof(vec))));
 

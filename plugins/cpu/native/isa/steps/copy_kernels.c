@@ -2,6 +2,10 @@
 #include "isa/simd.h"
 #include "steps/copy.h"
 
+#ifdef ISA_AVX2
+#include <immintrin.h>
+#endif
+
 void ISA_NAME(fill_elements)(void *target, const void *element, int64_t count, int64_t size) {
     char held[16], *out = target;
     if (size == sizeof(float)) {

@@ -5,6 +5,10 @@
 
 #include <math.h>
 
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
 /* A loop that stores `expression` of the vectors x, y and z. Unused loads are compiled away. */
 #define VECTOR_LOOP(op, arity, expression)                                                         \
     INLINE vec op##_of(vec x, vec y UNUSED, vec z UNUSED) {                                        \
