@@ -115,3 +115,21 @@ print(json.dumps([counts.hits, counts.misses]))
         output = on_stand_in("-c", SESSION + script, *arguments, cwd=folder, variables=cache)
         counts.append(json.loads(output))
     assert counts == [[0, 2], [2, 2]]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["distilgpt2", "minilm", "resnet50", "whisper_encoder"])
+def test_a_real_model_is_one_partition(name, on_stand_in):
+    """Its results are checked too, but for Whisper's, which would take the stand-in too long."""
+    script = """
+from tests.support import models
+model, options = models.get(sys.argv[1]), ort.SessionOptions()
+options.log_severity_level = 1
+session = ort.InferenceSession(model.path, options, providers=["cuda"])
+for sample in list(model.samples())[: {"distilgpt2": 2, "whisper_encoder": 0}.get(sys.argv[1], 1)]:
+    results = session.run(list(sample.expected), sample.feeds)
+    assert max(map(models.relative_error, results, sample.expected.values())) < 1e-2
+"""
+    output = on_stand_in("-c", SESSION + script, name)
+    assert "partition 1" not in output
+    assert "nodes on CUDAExecutionProvider" in output
