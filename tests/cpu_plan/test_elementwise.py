@@ -74,6 +74,15 @@ def test_functions_of_two_floats_are_exact_on_special_values(isa):
 
 
 @each_isa
+@pytest.mark.parametrize("op_type", ["Tanh", "Sigmoid"])
+def test_squashing_functions_are_precise_and_saturate_exactly(isa, op_type):
+    sizes = np.geomspace(1e-37, 87, 20_000, dtype=F32)
+    operator = Operator(op_type, isa=isa)
+    operator.check(np.concatenate([sizes, -sizes]), tolerance=4e-7, floor=0)
+    operator.check(F32([0, -200, 200, -np.inf, np.inf, np.nan]))
+
+
+@each_isa
 @pytest.mark.parametrize("op_type", ["Sin", "Cos"])
 def test_sines_stay_precise_at_their_zeros_however_far_out(isa, op_type):
     x = np.concatenate([np.arange(-9, 60_000) * np.pi / 2, np.geomspace(1, 3e38, 5000)], dtype=F32)

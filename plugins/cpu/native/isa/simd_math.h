@@ -35,6 +35,7 @@ INLINE vec vec_horner(vec x, const float *coefficients, int terms) {
 
 /* Adding this rounds a small float to an integer, and leaves that integer in the sum's low bits. */
 #define ROUNDER 0x1.8p23f
+#define EXPONENT_BIAS 127
 #define LOG2_E 1.44269504f
 /* ln 2 in two parts. The first is short, so that its product with an exponent is exact. */
 #define LN2_HIGH 0.693359375f
@@ -42,20 +43,26 @@ INLINE vec vec_horner(vec x, const float *coefficients, int terms) {
 
 /* 2 to the power of `n`, from -126 to 127; 0 for -127. Only the low nine bits of `n` count. */
 INLINE vec vec_power_of_two(ivec n) {
-    return (vec)(((uvec)n + 127) << 23);
+    return (vec)(((uvec)n + EXPONENT_BIAS) << 23);
+}
+
+/* The series of (exp(r) - 1 - r) / r^2 for |r| <= ln(2) / 2. */
+#define EXP_SERIES 0.0013814602f, 0.00836871534f, 0.0416683879f, 0.166665206f, 0.499999934f
+
+/* Turns x into r, where x = n ln(2) + r. The low bits of `rounded` hold the integer n + `bias`. */
+INLINE void reduce_exponent(vec *x, vec *rounded, float bias) {
+    *rounded = *x * LOG2_E + (ROUNDER + bias);
+    vec n = *rounded - (ROUNDER + bias);
+    *x = *x - n * LN2_HIGH - n * LN2_LOW;
 }
 
 INLINE void vecs_exp(vec *x, int count) {
     vec rounded[INTERLEAVE], rest[INTERLEAVE];
     EACH (i, count) {
-        vec bounded = vec_clamp(x[i], -105, 89); /* beyond these the result is 0 or infinite */
-        rounded[i] = bounded * LOG2_E + ROUNDER;
-        vec n = rounded[i] - ROUNDER;
-        rest[i] = bounded - n * LN2_HIGH - n * LN2_LOW;
+        rest[i] = vec_clamp(x[i], -105, 89); /* beyond these the result is 0 or infinite */
+        reduce_exponent(&rest[i], &rounded[i], 0);
     }
-    vecs_horner(x, rest, count,
-                COEFFICIENTS(0.0013814602f, 0.00836871534f, 0.0416683879f, 0.166665206f,
-                             0.499999934f, 1, 1));
+    vecs_horner(x, rest, count, COEFFICIENTS(EXP_SERIES, 1, 1));
     EACH (i, count) { /* two factors reach both the subnormal numbers and infinity */
         ivec n = (ivec)rounded[i] - (ivec)vec_splat(ROUNDER), half = n >> 1;
         x[i] = x[i] * vec_power_of_two(half) * vec_power_of_two(n - half);
@@ -101,24 +108,34 @@ INLINE vec vec_log(vec x) {
     return vec_select(x < 0, vec_splat(__builtin_nanf("")), result);
 }
 
+/* 1 / (1 + exp(-x)), with every term scaled down so that none overflows before the result is 0. */
 INLINE void vecs_sigmoid(vec *x, int count) {
-    vec small[INTERLEAVE];
+    const float scale = 0x1p-64f, scale_exponent = -64;
+    vec rounded[INTERLEAVE], rest[INTERLEAVE];
+    EACH (i, count) {
+        rest[i] = -vec_clamp(x[i], -105, 20); /* beyond these the result is 0 or 1 */
+        reduce_exponent(&rest[i], &rounded[i], EXPONENT_BIAS + scale_exponent);
+    }
+    vecs_horner(x, rest, count, COEFFICIENTS(EXP_SERIES, 1, 1));
     EACH (i, count)
-        small[i] = -vec_abs(x[i]);
-    vecs_exp(small, count);
-    EACH (i, count)
-        x[i] = vec_select(x[i] < 0, small[i], vec_splat(1)) / (1 + small[i]);
+        x[i] = scale / (x[i] * (vec)((uvec)rounded[i] << 23) + scale);
 }
 DEFINE_SINGLE(sigmoid)
 
-INLINE vec vec_tanh(vec x) {
-    vec size = vec_abs(x), square = x * x;
-    vec near = size + size * square *
-                          POLYNOMIAL(square, -0.00590586586f, 0.0208053825f, -0.053786683f,
-                                     0.133319582f, -0.333332993f);
-    vec small = vec_exp_negative(-2 * size);
-    return vec_copysign(vec_select(size < 0.6f, near, (1 - small) / (1 + small)), x);
+/* -t / (2 + t), where t = exp(-2|x|) - 1 is found without the cancellation near 0. */
+INLINE void vecs_tanh(vec *x, int count) {
+    vec rounded[INTERLEAVE], rest[INTERLEAVE], series[INTERLEAVE];
+    EACH (i, count) {
+        rest[i] = vec_at_least(-2 * vec_abs(x[i]), vec_splat(-20)); /* tanh(10) rounds to 1 */
+        reduce_exponent(&rest[i], &rounded[i], EXPONENT_BIAS);
+    }
+    vecs_horner(series, rest, count, COEFFICIENTS(EXP_SERIES, 1));
+    EACH (i, count) {
+        vec power = (vec)((uvec)rounded[i] << 23), t = power * rest[i] * series[i] + (power - 1);
+        x[i] = vec_copysign(t / (2 + t), x[i]);
+    }
 }
+DEFINE_SINGLE(tanh)
 
 INLINE vec vec_erf(vec x) {
     vec size = vec_at_most(vec_abs(x), vec_splat(4)); /* erf(4) rounds to 1 */

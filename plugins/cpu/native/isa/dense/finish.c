@@ -50,8 +50,7 @@ INLINE void activate(vec *x, int count, int32_t activation, float alpha, float b
         vecs_gate(x, gates, count);
         break;
     case ACTIVATION_TANH:
-        EACH (i, count)
-            x[i] = vec_tanh(x[i]);
+        vecs_tanh(x, count);
         break;
     case ACTIVATION_GELU:
         vecs_gelu(x, count);

@@ -108,7 +108,7 @@ VECTOR_LOOP(log, 1, vec_log(x));
 VECTOR_LOOP(sin, 1, vec_sine(x, 0));
 VECTOR_LOOP(cos, 1, vec_sine(x, 0.5f));
 VECTOR_LOOP(erf, 1, vec_erf(x));
-VECTOR_LOOP(tanh, 1, vec_tanh(x));
+ACTIVATION_LOOP(tanh, ACTIVATION_TANH);
 ACTIVATION_LOOP(sigmoid, ACTIVATION_SIGMOID);
 ACTIVATION_LOOP(gelu, ACTIVATION_GELU);
 ACTIVATION_LOOP(gelu_tanh, ACTIVATION_GELU_TANH);
