@@ -28,9 +28,11 @@ def _reduced(plan: Plan, kind: str, x: Value, axes: Value | None, **params: int)
     return result
 
 
-def _log_sum_exp(plan: Plan, node: Node, axes: Value | None, keep_dims: int, **params: int) -> None:
+def _log_sum_exp(
+    plan: Plan, node: Node, axes: Value | None, keep_dims: int, empty_means_none: int
+) -> None:
     x: Any = node.input(0)
-    reduced = partial(_reduced, plan, axes=axes, **params)
+    reduced = partial(_reduced, plan, axes=axes, empty_means_none=empty_means_none)
     # Shifted by the largest element, kept finite: infinity less infinity would be NaN.
     largest = float(np.finfo(np.float32).max)
     with chained(plan) as f:
