@@ -158,6 +158,10 @@ class CompilerSuite:
             assert len(session._built.placement.partitions) == 1
             assert_matches_samples(session, model, count=1)
             assert builds() == expected_builds
+        self.check_artifact(model)
+
+    def check_artifact(self, model):
+        """Further checks on what was last built, for this real model."""
 
     def test_a_changed_weight_shape_or_option_misses_the_cache(self, builds):
         for change in ({}, {"factor": 3}, {"rows": 4}, {"options": self.build_option}):

@@ -1,8 +1,10 @@
 """The provider with no GPU, against TensorRT 11's bindings, and behind the double."""
 
 import ast
+import importlib.util
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -15,8 +17,7 @@ HERE = Path(__file__).parent
 PACKAGE = HERE.parent / "ort_provider_tensorrt"
 # Each public member of the classes that the provider meets, with its signatures if it has any.
 DESCRIBE = """if True:
-    import importlib, json, os, sys
-    sys.setdlopenflags(os.RTLD_LAZY)
+    import importlib, json, sys
     from plugins.tensorrt.tests.double.signatures import signatures
     trt = importlib.import_module(sys.argv[1])
     classes = '''Builder BuilderFlag DataType ExecutionContextAllocationStrategy IBuilderConfig
@@ -43,10 +44,14 @@ def test_the_long_device_suite_passes_on_the_double():
 
 @pytest.mark.full
 def test_tensorrt_11_has_everything_that_is_used_with_the_same_signatures(tmp_path):
-    # Its bindings can be imported over empty libraries, since nothing is called.
+    # Its bindings can be imported over libraries of empty functions, since none is called.
+    (folder,) = importlib.util.find_spec("tensorrt_bindings").submodule_search_locations
+    symbols = subprocess.check_output(["nm", "-Du", f"{folder}/tensorrt.so"], text=True)
+    wanted = [name for name in re.findall(r" U (\w+)$", symbols, re.MULTILINE) if "Py" not in name]
+    source = "".join(f"void {name}(void) {{}}" for name in wanted)
     for name in ("nvinfer", "nvinfer_plugin", "nvonnxparser"):
-        library = tmp_path / f"lib{name}.so.11"
-        subprocess.run(["cc", "-shared", "-xc", os.devnull, "-o", library], check=True)
+        command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / f"lib{name}.so.11"]
+        subprocess.run(command, input=source, text=True, check=True)
     env = os.environ | {"LD_LIBRARY_PATH": str(tmp_path)}
     full, rtx = (
         json.loads(python("-W", "ignore", "-c", DESCRIBE, module, env=env))

@@ -3,6 +3,7 @@
 import gc
 import os
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
@@ -187,6 +188,20 @@ def test_an_atc_that_hangs_is_killed_with_its_workers(monkeypatch, tmp_path):
     os.set_blocking(alive, True)
     assert os.read(alive, 1) == b""
     os.close(alive)
+
+
+@stand_in_only
+def test_cancelling_a_run_stops_atc(monkeypatch, tmp_path):
+    os.mkfifo(tmp_path / "alive")
+    monkeypatch.setenv("ASCEND_STAND_IN_ATC", f"hang:{tmp_path / 'alive'}")
+    session, options = open_session(scaled_relu("n"), "cann"), ort.RunOptions()
+    with ThreadPoolExecutor(1) as pool:
+        run = pool.submit(session.run, None, {"x": X}, options)
+        with open(tmp_path / "alive", "rb") as alive:  # waits for atc to start
+            options.terminate = True
+            assert alive.read() == b""
+        assert type(run.exception()) is ort.errors.Cancelled
+    del run  # its exception holds the session
 
 
 @stand_in_only

@@ -40,13 +40,19 @@ class TestTensorrt(CompilerSuite):
     run_time_options = {"gpu_mem_limit": 1 << 30, "trt_op_types_to_exclude": "Erf"}  # noqa: RUF012
     exact_options = EXACT
 
+    def check_artifact(self, model):
+        if double.is_active():
+            import tensorrt_rtx
+
+            size_of_real_engine, _ = tensorrt_rtx.plans[-1]
+            assert size_of_real_engine > 0.9 * os.path.getsize(model.path)
+
 
 @pytest.fixture
 def rtx():
     import tensorrt_rtx
 
     gc.collect()
-    tensorrt_rtx.plans.clear()
     yield tensorrt_rtx
     tensorrt_rtx.faults.clear()
 
@@ -230,15 +236,6 @@ def test_tensors_pass_to_the_cuda_provider_without_touching_the_host():
         before = np.array([*map(stand_in.counter, names)])
         session.run(None, {"x": X})
         assert ([*map(stand_in.counter, names)] - before).tolist() == [X.nbytes, X.nbytes, 1]
-
-
-@double_only
-@pytest.mark.parametrize("name", ["resnet50", "minilm"])
-def test_the_engine_is_real_and_holds_the_weights(name, rtx):
-    model = models.get(name)
-    open_session(model.path, ("tensorrt", EXACT)).run(None, model.samples()[0].feeds)
-    ((size, _),) = rtx.plans
-    assert size > 0.9 * os.path.getsize(model.path)
 
 
 @double_only
