@@ -19,6 +19,8 @@ from tests.support.small_models import parse
 ROOT = Path(__file__).parents[2]
 BUILD_LINE = "compiling for"
 X = np.arange(-3, 3, dtype=np.float32).reshape(2, 3)
+# onnxruntime fails some of the conformance kit's cases of these.
+_NOT_AS_SPECIFIED = {"LRN", "LogSoftmax", "MaxUnpool"}
 
 
 def run_onnx(model):
@@ -35,7 +37,8 @@ def run_onnx(model):
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = None
     ports = [*model.graph.input, *model.graph.output]
-    if all(info.type.tensor_type.elem_type < onnx.TensorProto.BFLOAT16 for info in ports):
+    plain = all(info.type.tensor_type.elem_type < onnx.TensorProto.BFLOAT16 for info in ports)
+    if plain and _NOT_AS_SPECIFIED.isdisjoint(node.op_type for node in model.graph.node):
         with contextlib.suppress(errors.Fail, errors.InvalidGraph, errors.NotImplemented):
             session = onnxruntime.InferenceSession(model.SerializeToString(), options)
     if session is None:

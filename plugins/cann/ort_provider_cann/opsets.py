@@ -45,7 +45,7 @@ _WIDENED = {
     27: "Range",
     28: "Cast Celu DepthToSpace Einsum Mod OneHot ReduceLogSum ReduceLogSumExp ReverseSequence"
     " SpaceToDepth",
-    29: "GatherND Gemm MeanVarianceNormalization",
+    29: "GatherND Gemm",
 }
 _NEW_CHOICES = {"mode": "wrap", "coordinate_transformation_mode": "half_pixel_symmetric"}
 # These concern only 8-bit floats, which the provider never takes.
