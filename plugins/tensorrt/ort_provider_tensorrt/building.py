@@ -74,11 +74,17 @@ class EngineBuilder:
         def attempt() -> bytes:
             with self._gpu, self.library.listening() as messages:
                 network = Network(self.library, graph)
-                if network.refusals or any(each.is_shape_tensor for each in network.inputs()):
+                inputs = [] if network.refusals else network.inputs()
+                # Ones will do for a trip count, but not for any shape.
+                takes_shape = any(each.is_shape_tensor and len(each.shape) for each in inputs)
+                if network.refusals or takes_shape:
                     return b""
                 config = self._configure(network.builder)
                 config.builder_optimization_level = 0
-                sizes = [tuple(map(abs, each.shape)) for each in network.inputs()]  # -1 becomes 1
+                sizes = [
+                    (1,) if each.is_shape_tensor else tuple(map(abs, each.shape))  # -1 becomes 1
+                    for each in inputs
+                ]
                 _add_profile(network, config, exactly(sizes))
                 if network.builder.build_serialized_network(network.definition, config) is not None:
                     return b""
