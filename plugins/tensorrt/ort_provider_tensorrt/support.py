@@ -98,6 +98,10 @@ def _screen(outer: Node, excluded: Collection[str]) -> str | None:
         if node.domain not in ("", "trt.plugins"):
             # The parser ignores domains, and would mistake it for the standard one of that name.
             return f"TensorRT does not know the domain {node.domain}"
+        if node.op_type in ("GRU", "LSTM", "RNN") and node.attributes.get("layout"):
+            return "TensorRT's parser ignores layout 1"
+        if node.op_type == "GRU" and len(node.writes()) > 1:
+            return "TensorRT's builder can hang on a GRU with both its outputs"
         if node.op_type == "Loop" and _may_stop_early(node):
             return "TensorRT gives scan outputs the wrong length when a loop stops on its condition"
         for value in node.reads() + node.writes():

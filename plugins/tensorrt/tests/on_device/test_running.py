@@ -156,6 +156,13 @@ def test_a_node_that_parses_but_cannot_be_built_is_declined_with_the_builders_re
     assert where[0] == CPU and "has no runners that implement it" in where[1]
 
 
+@pytest.mark.parametrize(("layout", "reason"), [(1, "ignores layout"), (0, "both its outputs")])
+def test_recurrent_layers_that_tensorrt_mishandles_are_declined(layout, reason):
+    model = f"""g (float[3, 1, 2] x, float[1, 3, 2] w, float[1, 3, 1] r) => (y, h)
+        {{ y, h = GRU<hidden_size = 1, layout = {layout}>(x, w, r) }}"""
+    assert reason in placement(open_session(model, "tensorrt", fallback=True))["GRU"][1]
+
+
 def test_a_loop_that_may_stop_early_is_declined():
     model = """g (float[2] x, bool go) => (float[?, 2] y) <int64 n = {3}> { y = Loop(n, go) <
         body = b (int64 i, bool c) => (bool d, float[2] o) { d = Not(c) o = Neg(x) }> }"""
