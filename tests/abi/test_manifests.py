@@ -5,7 +5,7 @@ import pytest
 import ort_core as ort
 from ort_core.errors import ProviderUnavailableError, ProviderWarning
 from tests.support import packages
-from tests.support.small_models import parse
+from tests.support.text_models import parse
 
 MODEL = parse("g (float[1] x) => (float[1] y) { y = Neg(x) }")
 SOURCE = "from ort_bridge import Provider\nprovider = Provider('acme')"

@@ -15,7 +15,7 @@ from ort_bridge.abi.header import struct_sizes
 from ort_bridge.abi.record import host_records, read_library_records
 from ort_core.errors import AbiMismatchError, ProviderUnavailableError, ProviderWarning
 from tests.support import headers, packages
-from tests.support.small_models import parse
+from tests.support.text_models import parse
 
 ROOT = Path(__file__).parents[2]
 SOURCE = Path(__file__).with_name("negate.c")

@@ -15,7 +15,7 @@ from ort_bridge.host.flatten import FlatGraph
 from ort_bridge.host.runtime import Runtime
 from ort_bridge.values import make, to_abi
 from ort_core.errors import Fail, InvalidArgument, InvalidGraph, OutOfMemory, Unsupported
-from tests.support.small_models import parse
+from tests.support.text_models import parse
 
 RELU = parse("g (float[N, 2] x) => (float[N, 2] y) { [only] y = Relu(x) }")
 X = np.array([[-1, 2]], np.float32)
@@ -36,7 +36,7 @@ def test_a_kernel_gets_its_attributes_and_absent_inputs_in_a_custom_domain():
         return x * scale + offset
 
     graph = 'g (float[1, 2] x) => (float[1, 2] y) { [n] y = acme.Affine<scale = 3.0>(x, "", x) }'
-    session = ort.InferenceSession(parse(graph, acme=1), providers=[provider])
+    session = ort.InferenceSession(parse(graph, imports={"acme": 1}), providers=[provider])
     assert session.run(None, {"x": X})[0].tolist() == [[-4, 8]]
 
 
@@ -257,7 +257,7 @@ def test_an_option_that_cannot_cross_is_refused_where_it_is_declared(fields):
 
 
 def test_a_name_with_a_nul_is_not_taken_for_its_beginning():
-    model = parse("g (float[2] x) => (float[2] y) { y = acme.Relu(x) }", acme=21)
+    model = parse("g (float[2] x) => (float[2] y) { y = acme.Relu(x) }", imports={"acme": 21})
     model.graph.node[0].domain = model.opset_import[1].domain = "\0acme"
     with pytest.raises(Unsupported):
         ort.InferenceSession(model, providers=["cpu"])

@@ -16,7 +16,7 @@ from ort_bridge import Provider
 from ort_core import errors
 from tests.support import packages
 from tests.support.processes import eventually, is_running
-from tests.support.small_models import parse
+from tests.support.text_models import parse
 
 MODEL = parse("g (int64[N] x) => (int64[N] y) { a = Abs(x) [risky] y = Neg(a) }")
 PID, SEGFAULT, ABORT, EXIT, HANG, RAISE = range(100, 106)

@@ -14,7 +14,7 @@ import ort_core as ort
 from ort_bridge import Provider
 from ort_core.errors import AbiMismatchError, Fail, InvalidArgument, InvalidGraph, OutOfMemory
 from tests.support import headers, packages
-from tests.support.small_models import parse
+from tests.support.text_models import parse
 
 SOURCE = Path(__file__).with_name("unruly.c")
 MODEL = parse("g (float[N] x) => (float[N] y) { a = Neg(x) b = Abs(a) y = Neg(b) }")

@@ -15,7 +15,7 @@ import ort_core as ort
 from ort_bridge import Provider
 from ort_core.errors import Cancelled, Fail
 from tests.support.processes import eventually, state
-from tests.support.small_models import parse
+from tests.support.text_models import parse
 
 PRODUCT = parse("g (float[N, N] x) => (float[N, N] y) { y = MatMul(x, x) }")
 COUNTER = parse("""g (int64 n, float[1] x) => (float[1] y) {

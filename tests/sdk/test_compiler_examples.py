@@ -6,7 +6,7 @@ import pytest
 
 from ort_core.cache import ArtifactCache
 from ort_core.testing import assert_conforms, assert_matches_cpu, run_model
-from tests.support.small_models import parse
+from tests.support.text_models import parse
 
 FEEDS = {
     "x": np.linspace(-3, 3, 10_000, dtype=np.float32),

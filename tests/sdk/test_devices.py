@@ -18,7 +18,7 @@ import ort_core as ort
 from ort_bridge import Direction, Provider
 from ort_core.errors import Fail, InvalidArgument, OutOfMemory
 from sdk_docs.examples import simulated_device as simulated
-from tests.support.small_models import parse
+from tests.support.text_models import parse
 from tests.support.wheels import ROOT
 
 A, B = (

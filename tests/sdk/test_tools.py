@@ -16,7 +16,7 @@ import ort_core as ort
 from ort_bridge.abi.record import host_records
 from sdk_docs.examples import simulated_device
 from tests.support import models, packages
-from tests.support.small_models import parse
+from tests.support.text_models import parse
 
 FAULTY = "tests.sdk.faulty"
 ODD_NAME = '[bold]"a" \\N &amp; <b> }\x1b[2J'

@@ -6,7 +6,7 @@ import ort_core as ort
 from ort_core.errors import InvalidArgument, ProviderUnavailableError, ProviderWarning
 from ort_core.providers import discovery, selection
 from tests.support import packages
-from tests.support.small_models import parse
+from tests.support.text_models import parse
 
 MODEL = parse("g (float[1] x) => (float[1] y) { y = Abs(x) }")
 CPU = "CPUExecutionProvider"

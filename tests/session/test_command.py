@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from ort_core.cli import main
 from tests.support import packages
-from tests.support.small_models import parse
+from tests.support.text_models import parse
 
 
 @pytest.fixture(autouse=True)

@@ -8,7 +8,7 @@ import pytest
 
 import ort_core as ort
 from ort_core.errors import Cancelled, InvalidArgument, Unsupported
-from tests.support.small_models import parse
+from tests.support.text_models import parse
 
 MODEL = parse("""g (float[N, 3] x, int64[] k) => (float[N, 3] y, int64[] j)
     { [double] y = Add(x, x) [negate] j = Neg(k) }""")
@@ -84,7 +84,7 @@ def test_outputs_are_the_callers_own_and_outlive_the_session(size, level):
 
 
 def test_an_unknown_operator_is_named_with_each_providers_reason():
-    model = parse("g (float[2] x) => (float[2] y) { [odd] y = acme.Frob(x) }", acme=2)
+    model = parse("g (float[2] x) => (float[2] y) { [odd] y = acme.Frob(x) }", imports={"acme": 2})
     with pytest.raises(Unsupported, match=r"(?s)'odd' \(acme.Frob\), opset 2.*CPU.*: no kernel"):
         ort.InferenceSession(model, providers=["cpu"])
 

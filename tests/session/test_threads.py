@@ -10,7 +10,7 @@ import ort_core as ort
 from ort_core import threads
 from ort_core.errors import InvalidArgument
 from tests.support.processes import eventually, state
-from tests.support.small_models import parse
+from tests.support.text_models import parse
 
 MODEL = parse("g (float[1] x) => (float[1] y) { y = Abs(x) }")
 

@@ -14,7 +14,7 @@ import pytest
 import ort_core as ort
 from ort_core.cache import ArtifactCache
 from tests.support import models
-from tests.support.small_models import parse
+from tests.support.text_models import parse
 
 ROOT = Path(__file__).parents[2]
 BUILD_LINE = "compiling for"

@@ -17,7 +17,10 @@ from ort_provider_cpu import provider
 
 SDK = ["compiling", "dtypes", "errors", "kernels", "onnx_export", "rewriter", "stepwise", "values"]
 MODULES = ["ort_bridge", *(f"ort_bridge.{name}" for name in SDK)]
-MODULES += ["ort_core", *(f"ort_core.{name}" for name in ("backend", "compat", "errors", "testing"))]
+MODULES += [
+    "ort_core",
+    *(f"ort_core.{name}" for name in ("backend", "compat", "errors", "testing")),
+]
 PACKAGES = ["ort_bridge.geometry", "ort_bridge.patterns"]
 PLAIN = bool | int | float | str | tuple | enum.Enum | None
 

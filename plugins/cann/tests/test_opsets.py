@@ -5,7 +5,7 @@ import pytest
 
 from ort_bridge.onnx_export import to_model_proto
 from tests.support.compilers import run_onnx
-from tests.support.small_models import parse
+from tests.support.text_models import parse
 
 pytestmark = pytest.mark.full
 X = np.random.default_rng(0).normal(size=(1, 2, 5, 5)).astype(np.float32)
