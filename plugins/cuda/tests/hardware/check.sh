@@ -29,6 +29,7 @@ tar -c --exclude='./.*' --exclude=./build --exclude='*.so' --exclude='*.egg-info
 results=$(realpath -m "${OUT:-build/cuda-check}")
 mkdir -p "$results" "$work/site/tests"
 cp -r tests/support "$work/site/tests"
+touch "$work/site/tests/__init__.py" # or any installed package of that name would win
 cp -r "$here/.." "$work/checks"
 cd "$work/checks"
 PYTHONPATH=$PYTHONPATH:$PWD "$python" hardware/stages.py "$results" "$@"
