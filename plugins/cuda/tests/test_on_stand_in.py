@@ -41,6 +41,8 @@ def test_the_checks_that_need_a_device(name, variables, on_stand_in):
 )
 def test_conforms(operators, on_stand_in):
     chosen = [f"--operator={name}" for name in operators.split()]
+    # These graphs round 1 + tiny to 1 in float16, yet expect the tiny logarithm.
+    chosen.append("--skip=*logsoftmax_small_log_probability_float16*expanded*")
     on_stand_in("-m", "ort_core", "conform", "cuda", "--timeout=900", *chosen, variables=EXACT)
 
 
