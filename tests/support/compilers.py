@@ -20,7 +20,7 @@ ROOT = Path(__file__).parents[2]
 BUILD_LINE = "compiling for"
 X = np.arange(-3, 3, dtype=np.float32).reshape(2, 3)
 # onnxruntime fails some of the conformance kit's cases of these.
-_NOT_AS_SPECIFIED = {"LRN", "LogSoftmax", "MaxUnpool", "ReduceMax", "ReduceMin", "Resize"}
+_NOT_AS_SPECIFIED = {"LRN", "LogSoftmax", "MaxUnpool", "ReduceMax", "ReduceMin", "Resize", "STFT"}
 
 
 def run_onnx(model):

@@ -77,7 +77,7 @@ class Partition(CompiledExecutable[Variant, Loaded]):
 
     def build(self, call: Call, variant: Variant) -> Artifact:
         graph = self._specialised(variant)
-        if len(graph.inputs) < len(variant) and (empty := _empty_outputs(graph)):
+        if empty := _empty_outputs(graph):
             return _EMPTY + json.dumps(empty).encode()
         constants = [value.constant for value in graph.consumers() if value.constant is not None]
         if sum(array.nbytes for array in constants) >= _PROTOBUF_LIMIT:
