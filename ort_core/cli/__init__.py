@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import importlib
+import io
 import pkgutil
+import sys
 import warnings
 from typing import Any
 
@@ -45,3 +47,5 @@ class _Commands(click.Group):
 @click.version_option(VERSION, prog_name="ort-core")
 def main() -> None:
     """Run ONNX models, and build and check execution providers."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a model's text may not fit the locale
+        sys.stdout.reconfigure(errors="backslashreplace")

@@ -75,3 +75,10 @@ def test_providers_are_listed_with_what_is_wrong(tmp_path, monkeypatch):
     }
     assert (states["cpu"], states["stale"]) == ("available", "mismatched")
     assert "hash 00000000" in ort("providers").stdout
+
+
+def test_text_that_the_locale_cannot_show_is_escaped():
+    onnx.save(parse("g (string[1] s) => (string[1] t) { t = Identity(s) }"), "text.onnx")
+    np.save("s.npy", np.array(["Größe"]))
+    result = CliRunner("ascii").invoke(main, ["run", "text.onnx", "-p", "cpu", "-i", "s.npy"])
+    assert r"Gr\xf6\xdfe" in result.stdout
