@@ -69,8 +69,9 @@ def callers_level() -> int:
     return level
 
 
-def _warn(error: OrtError) -> None:
-    warnings.warn(f"{error}\nGoing on without it.", ProviderWarning, stacklevel=callers_level())
+def _warn(name: str, error: OrtError) -> None:
+    message = f"{error}\nGoing on without provider {name!r}."
+    warnings.warn(message, ProviderWarning, stacklevel=callers_level())
 
 
 def _by_priority(automatic_only: bool) -> list[str]:
@@ -80,7 +81,7 @@ def _by_priority(automatic_only: bool) -> list[str]:
         try:
             manifest = installed.manifest()
         except OrtError as error:
-            _warn(error)
+            _warn(installed.name, error)
             continue
         if short_name(installed.name) != CPU and (manifest.automatic or not automatic_only):
             ranked.append((-manifest.priority, installed.name))
@@ -105,7 +106,7 @@ def get_available_providers() -> list[str]:
                 loaded.table.probe()
                 names.append(loaded.display_name)
         except OrtError as error:
-            _warn(error)
+            _warn(name, error)
     return list(dict.fromkeys(names))
 
 
@@ -146,7 +147,7 @@ def start_providers(
             try:
                 instances.append(start(name, {}))
             except OrtError as error:
-                _warn(error)
+                _warn(name, error)
         return instances
 
     failures = []
@@ -154,9 +155,10 @@ def start_providers(
         try:
             instances.append(start(provider, options))
         except ProviderUnavailableError as error:
-            failures.append(error)
+            failures.append((provider if isinstance(provider, str) else provider.name, error))
     if not instances and not lenient:
-        raise ProviderUnavailableError("\n".join(map(str, failures))) from failures[0]
+        errors = [error for _, error in failures]
+        raise ProviderUnavailableError("\n".join(map(str, errors))) from errors[0]
     for failure in failures:
-        _warn(failure)
+        _warn(*failure)
     return instances

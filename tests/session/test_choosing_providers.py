@@ -83,7 +83,7 @@ def test_without_a_list_automatic_ones_go_by_priority_and_a_broken_one_only_warn
 )
 def test_an_unavailable_provider_warns_if_another_named_one_loads_and_else_raises(name, cause):
     used, _, (warning,) = outcome([name, "cpu"])
-    assert used == [CPU] and cause in warning
+    assert used == [CPU] and cause in warning and f"without provider {name!r}" in warning
     with pytest.raises(ProviderUnavailableError, match=cause):
         outcome([name])
 
