@@ -143,3 +143,12 @@ def test_tokenizer(mark, rule):
     texts = np.array([["abc ab, a", "Größe  12;x_y"], ["", "日本語 text\nhere"]], object)
     for x in (texts, texts[0]):
         check("Tokenizer", [x], **{"mark": mark, "pad_value": "#", "mincharnum": 1} | rule)
+
+
+@pytest.mark.parametrize("positive", [0, 1])
+@pytest.mark.parametrize("seed", [0, 42, 2**32 - 1])
+def test_murmurhash3(seed, positive):
+    numbers = np.array([[0, 3, 7], [2**31 - 1, 1, 99]])
+    keys = [numbers.astype(code) for code in ("i4", "i8", "u4", "u8", "f4", "f8")]
+    for x in (*keys, np.array(["", "a", "Größe", "日本語 text"], object)):
+        check("MurmurHash3", [x], seed=seed, positive=positive)

@@ -150,6 +150,19 @@ def test_block_quantized_products(bits, zeros, depth):
     check("MatMulNBits", inputs, constants=range(1, 6), **sizes)
 
 
+@pytest.mark.parametrize("constants", [(), (1, 2)])
+@pytest.mark.parametrize("codebook", [0, 1])
+def test_bitsandbytes_product(codebook, constants):
+    # Blocks cross rows, and the last byte is half full.
+    settings = {"K": 37, "N": 19, "block_size": 16, "quant_type": codebook, "constants": constants}
+    packed = [integers(np.uint8, 352), normal(44)]
+    check("MatMulBnb4", [normal(2, 3, 37), *packed], **settings)
+    # onnxruntime's CPU kernel is no oracle for transB=0: some of its results are 1e18.
+    (matrix,) = run("MatMulBnb4", [np.eye(37, dtype=np.float32), *packed], **settings)
+    backward = run("MatMulBnb4", [normal(3, 19), *packed], transB=0, **settings)
+    oracle.assert_same(backward, [normal(3, 19) @ matrix.T])
+
+
 def test_block_quantized_product_with_reordered_groups():
     groups = np.random.default_rng(0).permutation(np.arange(64, dtype=np.int32) // 32)
     inputs = [normal(3, 64), integers(np.uint8, 5, 2, 16), normal(5, 2) / 16, None, groups]

@@ -26,7 +26,10 @@ RECIPES = {
     "minilm": ["minilm", "minilm_int8"],
     "exported": ["resnet50", "distilgpt2", "whisper_encoder"],
     "published": ["piper", "silero_vad", "ocr_det", "ocr_rec", "ocr_cls"],
-    "classical": ["sklearn_pipeline", "sklearn_forest", "sklearn_tfidf", "lightgbm", "xgboost"],
+    "classical": [
+        *("sklearn_pipeline", "sklearn_forest", "sklearn_tfidf", "sklearn_hasher"),
+        *("lightgbm", "xgboost"),
+    ],
     "converted": [
         *("minilm_fp16", "minilm_4bit", "resnet50_qdq", "resnet50_qlinear"),
         *("minilm_optimized", "minilm_int8_optimized", "resnet50_optimized"),

@@ -76,7 +76,8 @@ def _gemm(second: int) -> _Shapes:
 
 
 def _n_bits(node: Node, facts: Facts) -> list[Shape | None]:
-    return [(*shape_of(node)[:-1], int(node.attributes["N"]))]
+    columns = node.attributes["N" if node.attributes.get("transB", 1) else "K"]
+    return [(*shape_of(node)[:-1], int(columns))]
 
 
 def _block_gather(node: Node, facts: Facts) -> list[Shape | None]:
@@ -117,10 +118,14 @@ def _unknown(node: Node, facts: Facts) -> list[Shape | None]:
     return []
 
 
+def _hash_type(node: Node) -> DType:
+    return np.dtype(np.uint32) if node.attributes.get("positive", 1) == 1 else _INT32
+
+
 _SAME = _first(shapes.same, 0)
 # For each operator, the element types of its outputs, and the rule for their shapes. A number
 # stands for that input's type; a tuple offers several, of which the first that is there counts.
-_Source: TypeAlias = int | DType | tuple[int | DType, ...]
+_Source: TypeAlias = int | DType | tuple[int | DType, ...] | Callable[[Node], DType]
 _TABLE: dict[str, tuple[list[_Source], _Shapes]] = {
     "QAttention": ([2, 2], _attention),
     "Attention": ([0, 0], _attention),
@@ -147,6 +152,7 @@ _TABLE: dict[str, tuple[list[_Source], _Shapes]] = {
     "QLinearAveragePool QLinearGlobalAveragePool": ([0], _pool),
     "QLinearConcat": ([2], _concat),
     "CDist NhwcMaxPool QLinearConv QLinearReduceMean": ([0], _unknown),
+    "MurmurHash3": ([_hash_type], _SAME),
     "Tokenizer": ([STRING], _tokens),
 }
 RULES = {f"com.microsoft.{name}": row for names, row in _TABLE.items() for name in names.split()}
@@ -154,6 +160,8 @@ RULES["SimplifiedLayerNormalization"] = ([1, _FLOAT], _SAME)  # it lives in the 
 
 
 def element_type(node: Node, source: _Source) -> DType | None:
+    if callable(source):
+        return source(node)
     for choice in source if isinstance(source, tuple) else (source,):
         if not isinstance(choice, int):
             return choice

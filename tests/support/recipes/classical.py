@@ -8,6 +8,7 @@ from skl2onnx.common.data_types import StringTensorType
 from sklearn import datasets
 from sklearn.compose import ColumnTransformer
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.feature_extraction import FeatureHasher
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
@@ -67,6 +68,15 @@ def sklearn_tfidf(model):
     pipeline = make_pipeline(vectorizer, LogisticRegression()).fit(texts, y)
     proto = skl2onnx.to_onnx(pipeline, initial_types=[("text", StringTensorType([None]))])
     _save(model, proto, pipeline, np.array(texts, object), "text", ZIPMAP_OUTPUTS)
+
+
+def sklearn_hasher(model):
+    rng = np.random.default_rng(0)
+    words = rng.choice(["kernel", "thread", "cache", "Größe", "oven", "sugar"], (400, 3))
+    hasher = FeatureHasher(32, input_type="string", dtype=np.float32)
+    pipeline = make_pipeline(hasher, LogisticRegression()).fit(words, (words == "oven").sum(1))
+    proto = skl2onnx.to_onnx(pipeline, initial_types=[("words", StringTensorType([None, 3]))])
+    _save(model, proto, pipeline, words.astype(object), "words", ZIPMAP_OUTPUTS)
 
 
 def lightgbm(model):

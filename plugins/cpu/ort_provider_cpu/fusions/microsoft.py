@@ -15,7 +15,7 @@ import numpy as np
 from ort_bridge.dtypes import DType
 from ort_bridge.graph import Dim, Node, Value, ValueType
 from ort_provider_cpu.dense.common import FLOAT
-from ort_provider_cpu.operators.microsoft import attention, fused, normalization
+from ort_provider_cpu.operators.microsoft import attention, blocks, fused, normalization
 from ort_provider_cpu.operators.microsoft.common import DOMAIN as MICROSOFT
 from ort_provider_cpu.plan import DOMAIN, Rewriter, Stage, fusion
 
@@ -139,6 +139,19 @@ def _matmul(s: _Spelling) -> _Results:
         operands.append(s.transposed(x, fused.operand_axes(x.rank or 0, *flags)))
     y, alpha = s.add("MatMul", operands, s.result), s.take("alpha", 1.0)
     return [y if alpha == 1 else s.add("Mul", [y, _constant(alpha)], y)]
+
+
+def _bnb4_matmul(s: _Spelling) -> _Results:
+    """Trades the small weights for a packed product."""
+    codes, scales = s.input(1, dtype=_UINT8).constant, s.input(2).constant
+    if codes is None or scales is None:
+        raise _Unsuited
+    settings = {name: s.take(name, 0) for name in list(s.attributes)}
+    try:
+        weights = np.ascontiguousarray(blocks.bnb4_weights(codes, scales, **settings))
+    except (TypeError, ValueError):
+        raise _Unsuited from None
+    return [s.add("MatMul", [s.input(0), Value.of(s.original.name, weights)], s.result)]
 
 
 def _activated(s: _Spelling, y: Value, activation: str, parameters: dict[str, float]) -> _Results:
@@ -314,6 +327,7 @@ _EXPANSIONS: dict[str, Callable[[_Spelling], _Results]] = {
     "FusedGemm": _gemm,
     "FusedMatMul": _matmul,
     "Gelu": _gelu,
+    "MatMulBnb4": _bnb4_matmul,
     "MatMulIntegerToFloat": _scaled_matmul,
     "MultiHeadAttention": _multi_head_attention,
     "QAttention": _quantized_attention,

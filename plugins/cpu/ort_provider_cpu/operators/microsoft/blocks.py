@@ -12,6 +12,15 @@ from ort_provider_cpu.operators.microsoft.common import biased, microsoft_kernel
 
 _FLOAT32 = np.dtype(np.float32)
 
+# What bitsandbytes' sixteen codes stand for. FP4 has a sign bit; NF4 has quantiles of a normal
+# distribution, scaled to reach -1 and 1.
+_FP4_SIZES = np.array([0, 1 / 16, 8, 12, 4, 6, 2, 3]) / 12
+_NF4 = (
+    *(-1.0, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0.0),
+    *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1.0),
+)
+_CODEBOOKS = np.array([[*_FP4_SIZES, *-_FP4_SIZES], _NF4], _FLOAT32)
+
 
 def _unpacked(packed: Array, bits: int) -> Array:
     """The numbers in each byte of the last axis, from its lowest bits up."""
@@ -60,6 +69,33 @@ def matmul_n_bits(
         zeros = _as_rows("zero_points", zero_points, N, blocks)[:, block_of]
     weights = (weights.astype(a.dtype) - zeros) * _as_rows("scales", scales, N, blocks)[:, block_of]
     return biased(matmul(a, weights.T.astype(a.dtype, copy=False)), bias)
+
+
+def bnb4_weights(
+    b: Array,
+    absmax: Array,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    quant_type: int,
+    transB: int = 1,
+    training_mode: int = 0,
+) -> Array:
+    """MatMulBnb4's second operand. Blocks run on across rows, and a byte's high half is first."""
+    check_choice("quant_type", quant_type, (0, 1))
+    if block_size < 2 or block_size % 2 or min(K, N) < 0:
+        raise ValueError(f"block_size, K and N are {block_size}, {K} and {N}; expected sizes")
+    codes = _unpacked(_as_rows("B", b, ceil_div(N * K, 2), 1), 4)[:, ::-1].reshape(-1)[: N * K]
+    scales = _as_rows("absmax", absmax, 1, ceil_div(N * K, block_size))[0]
+    spread = np.repeat(scales, min(block_size, N * K))[: N * K]
+    weights: Array = (_CODEBOOKS[quant_type][codes] * spread).reshape(N, K)
+    return weights.T if transB else weights
+
+
+@microsoft_kernel("MatMulBnb4", types={0: [_FLOAT32], 1: [np.uint8], 2: [_FLOAT32]})
+def matmul_bnb4(a: Array, b: Array, absmax: Array, **attributes: int) -> Array:
+    return matmul(a, bnb4_weights(b, absmax, **attributes))
 
 
 @microsoft_kernel("GatherBlockQuantized", types={1: [np.int32, np.int64]})
