@@ -34,7 +34,7 @@ def search_path(folder, *others):
 
 
 @pytest.mark.full
-@pytest.mark.skipif("avx2" not in ISAS, reason="needs AVX2")
+@pytest.mark.skipif("avx2" not in ISAS or "avx512" in ISAS, reason="for AVX2 without AVX-512")
 def test_the_lanes_and_tiles_of_avx512_compiled_for_avx2(tmp_path):
     python = "env", "ORT_EMULATE_AVX512=1", search_path(tmp_path), sys.executable
     build_copy(tmp_path, *python)

@@ -1,4 +1,4 @@
-"""MurmurHash3, which skl2onnx writes for scikit-learn's FeatureHasher. The host does the hashing."""
+"""MurmurHash3, which skl2onnx writes for FeatureHasher. The host does the hashing."""
 
 from __future__ import annotations
 
