@@ -93,7 +93,7 @@ def bnb4_weights(
     return weights.T if transB else weights
 
 
-@microsoft_kernel("MatMulBnb4", types={0: [_FLOAT32], 1: [np.uint8], 2: [_FLOAT32]})
+@microsoft_kernel("MatMulBnb4", types={0: ["float32"], 1: ["uint8"], 2: ["float32"]})
 def matmul_bnb4(a: Array, b: Array, absmax: Array, **attributes: int) -> Array:
     return matmul(a, bnb4_weights(b, absmax, **attributes))
 

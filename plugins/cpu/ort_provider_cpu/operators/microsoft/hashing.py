@@ -8,7 +8,7 @@ from ort_bridge import murmurhash3_x86_32
 from ort_bridge.dtypes import STRING, Array
 from ort_provider_cpu.operators.microsoft.common import microsoft_kernel
 
-_KEYS = [STRING, np.float32, np.float64, np.int32, np.int64, np.uint32, np.uint64]
+_KEYS = [STRING, *map(np.dtype, ("float32", "float64", "int32", "int64", "uint32", "uint64"))]
 
 
 @microsoft_kernel("MurmurHash3", types=_KEYS)
