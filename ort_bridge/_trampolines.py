@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
+import ctypes
+import sys
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,6 +20,13 @@ from ort_bridge.values import read_values, write_values
 
 # Objects that only C memory refers to. C holds the key, so a stale one is an error, not a crash.
 _held: dict[int, Any] = {}
+
+
+@atexit.register
+def _outlive_the_interpreter() -> None:
+    """A daemon thread may be in native code that reads them, while Python clears its modules."""
+    if len(sys._current_frames()) > 1:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(_held))
 
 
 def _hold(item: object) -> Any:

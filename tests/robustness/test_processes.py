@@ -103,6 +103,11 @@ in_background(multiply)
 in_background(lambda: count({FOREVER}))
 time.sleep(0.1)
 print(kept[0].item())
+
+# `sys` is the last module to be cleared, so the runs go on after the rest have gone.
+import weakref
+sys.last = set()
+sys.lingering = weakref.ref(sys.last, lambda _, sleep=time.sleep: sleep(0.2))
 """
     assert output_of(script) == ["4.0"]
 
