@@ -1,11 +1,12 @@
 """The measurements. Each fills a table of the report, and checks its targets."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from statistics import geometric_mean, median
 
 from ort_bridge.errors import Fail
+from ort_core.benchmark import process
 from ort_core.benchmark.operators import profile_operators
-from ort_core.benchmark.process import Entrant, Process
 from ort_core.benchmark.timing import compare
 from tests.benchmarks import workloads
 from tests.benchmarks.workloads import CASES
@@ -14,6 +15,8 @@ NAMES = {"onnxruntime": "onnxruntime", "openvino": "OpenVINO"}
 CREATIONS = 5
 PROFILED_CALLS = 5
 MEGABYTE = 1e6
+# Left to choose, a session would take an installed CUDA provider.
+Entrant = partial(process.Entrant, providers=["cpu"])
 
 
 @dataclass(frozen=True)
@@ -127,10 +130,10 @@ def control(settings, report):
 
 def _start(entrant):
     """Creation time and peak memory of a fresh process that makes a few calls."""
-    with Process(entrant) as process:
-        facts = process.load()
-        process.ask("time", calls=3)
-        peak, _ = process.ask("finish")
+    with process.Process(entrant) as child:
+        facts = child.load()
+        child.ask("time", calls=3)
+        peak, _ = child.ask("finish")
     return {"seconds": facts["creation_seconds"], "peak": peak, "used": peak - facts["idle_bytes"]}
 
 
@@ -184,7 +187,7 @@ def costs(settings, report):
 def scaling(settings, report):
     """By what factor time and memory grow at ten times the work."""
     threads = max(settings.threads)
-    report.table("scaling", "Ten times the work", "Run", "Creation", "Memory")
+    report.table("scaling", "Ten times the work", "Run", "Creation", "Memory", "onnxruntime's run")
     worst = 0
     for title, make in {
         "ResNet-50, batch 1 to 10": lambda times: workloads.sample("resnet50", times),
@@ -192,14 +195,17 @@ def scaling(settings, report):
         "XGBoost, 300 to 3,000 rows": lambda times: workloads.sample("xgboost", times),
         "A chain of 1,000 to 10,000 nodes": lambda times: workloads.residual_blocks(200 * times),
     }.items():
-        entrants = [Entrant(make(times), threads=threads) for times in (10, 1)]
-        large, small = compare(entrants, settings.seconds)
+        sizes = make(10), make(1)
+        runtimes = process.OURS, "onnxruntime"
+        entrants = [Entrant(size, runtime, threads) for runtime in runtimes for size in sizes]
+        large, small, their_large, their_small = compare(entrants, settings.seconds)
         factors = [
             large.ratio(small),
             large.creation_seconds / small.creation_seconds,
             (large.peak_bytes - large.idle_bytes) / (small.peak_bytes - small.idle_bytes),
         ]
-        report.row(title, *(f"{factor:.1f}" for factor in factors))
+        cells = [f"{factor:.1f}" for factor in (*factors, their_large.ratio(their_small))]
+        report.row(title, *cells)
         worst = max(worst, *factors)
     report.target("Growth over that of the work, worst case", worst / 10, 1.0)
 
