@@ -228,7 +228,9 @@ void ortb_pool_free(Pool *pool) {
 /* In a forked child, where only the forking thread exists. The next loop starts new workers. */
 void ortb_pools_forget_threads(void) {
     for (Pool *pool = all_pools; pool; pool = pool->next_pool) {
-        pool->started = pool->open = pool->taken = false;
+        pool->open = false;
+        pool->taken = false;
+        pool->started = false;
         pool->inside = pool->sleepers = 0;
         for (int32_t i = 1; i < pool->thread_count; i++)
             pool->workers[i].started = false;

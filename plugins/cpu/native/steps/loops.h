@@ -29,7 +29,12 @@ typedef uint16_t f16;
 typedef uint16_t bf16;
 
 #define UNUSED __attribute__((unused))
-#define NO_OVERLAP _Pragma("GCC ivdep") /* exact aliasing is harmless */
+/* Exact aliasing is harmless. Clang checks for overlap when the loop runs. */
+#ifdef __clang__
+#define NO_OVERLAP
+#else
+#define NO_OVERLAP _Pragma("GCC ivdep")
+#endif
 
 #define REGISTER_LOOP(name)                                                                        \
     static const NamedLoop name##_named = {#name, loop_##name, STEP_ISA};                          \
