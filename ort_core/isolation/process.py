@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import os
 import select
 import signal
@@ -26,10 +27,19 @@ _PROGRAM = (
 )
 
 
+def _shared_memory() -> int:
+    """Through the C library, because conda's builds of Python have no `os.memfd_create`."""
+    close_on_exec = 1  # MFD_CLOEXEC
+    memory: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"ort-core", close_on_exec)
+    if memory < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return memory
+
+
 class Child:
     def __init__(self) -> None:
         ours, theirs = socket.socketpair()
-        memory = os.memfd_create("ort-core isolation")
+        memory = _shared_memory()
         lifeline, held_end = os.pipe()
         self._lifeline = open(held_end, "wb", buffering=0)  # noqa: SIM115
         self._channel = Channel(ours.detach(), memory)

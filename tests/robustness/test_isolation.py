@@ -175,6 +175,11 @@ def test_the_programs_default_socket_timeout_does_not_matter():
     assert run(session, PID)[0] == run(session, PID)[0]
 
 
+def test_it_works_on_a_python_built_without_memfd_create(monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    assert run(isolated(), PID)[0] != os.getpid()
+
+
 def test_a_child_that_hangs_between_runs_is_noticed_however_large_the_request():
     model = parse("g (string[N] s) => (string[N] t) { t = StringConcat(s, s) }")
     providers = [("unruly", {"isolate": True, "isolate_timeout": 3})]

@@ -44,7 +44,8 @@ def sanitized_copy(folder):
         "PYTHONMALLOC": "malloc",
         "LD_PRELOAD": " ".join(preloaded),
         # Python frees little at exit. The conformance kit and the soak tests look for leaks.
-        "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1:max_allocation_size_mb=1024",
+        "ASAN_OPTIONS": "detect_leaks=0 abort_on_error=1 allocator_may_return_null=1"
+        " max_allocation_size_mb=1024",
         "UBSAN_OPTIONS": "print_stacktrace=1",
     }
 
