@@ -24,10 +24,12 @@ _TYPE_ATTRIBUTES = ("dtype", "output_datatype", "output_dtype")
 # These are about the type itself.
 _EXCLUDED = {"BitCast", "Cast", "CastLike"}
 _CAST_OPSET = 13  # for a graph with no standard node: the first whose Cast takes bfloat16
+_FIRST_NUMBERED_CAST = 6  # before this opset, Cast names its type in a string
 
 
 def widen(graph: Graph, unclaimed: Collection[Node]) -> bool:
     opset = max((node.opset for node in graph.walk() if not node.domain), default=_CAST_OPSET)
+    opset = max(opset, _FIRST_NUMBERED_CAST)
     wide: dict[Value, Value] = {}
     narrowing: set[Node] = set()
     nodes: list[Node] = []

@@ -6,6 +6,8 @@ import importlib
 import pkgutil
 from collections import Counter
 
+import numpy as np
+
 from ort_bridge import Backend, Call, Executable, Graph, LogLevel, Node, Settings, Value, Verdict
 from ort_bridge.errors import InvalidGraph, Unsupported
 from ort_bridge.kernels import blame
@@ -43,6 +45,7 @@ class CpuBackend(Backend):
             return kernel
         return True
 
+    @np.errstate(all="ignore")  # NaN and infinity among the weights are values, not warnings
     def compile(self, call: Call, graph: Graph) -> Executable:
         weights = _weights(graph)
         covered: dict[Node, list[Node]] = {}

@@ -39,9 +39,9 @@ def pytest_configure():
         if isinstance(model, bytes | onnx.ModelProto):
             session.harvested = model if isinstance(model, bytes) else model.SerializeToString()
 
-    def save(session, names, feeds, *arguments, **keywords):
-        outputs = run(session, names, feeds, *arguments, **keywords)
-        model = vars(session).pop("harvested", None)
+    def save(session, output_names, input_feed, run_options=None):
+        outputs = run(session, output_names, input_feed, run_options)
+        model, feeds = vars(session).pop("harvested", None), input_feed
         if model and all(isinstance(x, np.ndarray | list | dict) for x in feeds.values()):
             nodes = onnx.load_from_string(model).graph.node
             kind = frozenset((node.op_type, *(a.name for a in node.attribute)) for node in nodes)

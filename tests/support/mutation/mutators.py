@@ -169,7 +169,7 @@ def spoil_model(random, model, feeds):
     for mutator in random.choices(MUTATORS, k=50):
         try:
             mutator(random, model, feeds)
-        except (IndexError, ValueError, TypeError, MemoryError):
+        except (IndexError, ValueError, TypeError, MemoryError, NotImplementedError):
             continue  # the model has nothing of that kind, or an earlier mutation is in the way
         done.append(mutator.__name__)
         if len(done) == wanted:

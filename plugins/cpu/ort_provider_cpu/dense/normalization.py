@@ -72,11 +72,10 @@ def expand_batch_norms(graph: Rewriter) -> None:
         if len(rows) != 4:
             continue
         scale, bias, mean, variance = rows
-        with np.errstate(all="ignore"):
-            factor = scale / np.sqrt(variance + attributes.get("epsilon", 1e-5))
-            numbers = np.array([factor, bias - mean * factor], FLOAT)
-            # Far from 0, the product would round away what subtracting the mean first keeps.
-            is_central = np.abs(mean * factor) <= 64 * (np.abs(scale) + np.abs(bias))
+        factor = scale / np.sqrt(variance + attributes.get("epsilon", 1e-5))
+        numbers = np.array([factor, bias - mean * factor], FLOAT)
+        # Far from 0, the product would round away what subtracting the mean first keeps.
+        is_central = np.abs(mean * factor) <= 64 * (np.abs(scale) + np.abs(bias))
         if not np.isfinite(numbers).all():
             continue
         shape = (scale.size,) + (1,) * (len(x.shape) - 2)

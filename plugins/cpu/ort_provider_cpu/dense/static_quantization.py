@@ -94,8 +94,7 @@ def _spell_qlinear_product(node: Node) -> Spelling | None:
         if bias.constant is None or bias.dtype != INT32 or bias.shape != channels[1:]:
             return None
         sums = spelling.add("Add", [sums, bias.constant.reshape(shape)], sums)
-    with np.errstate(all="ignore"):
-        scale = alpha * x.scale * weights.scale / y.scale
+    scale = alpha * x.scale * weights.scale / y.scale
     steps = spelling.add("Mul", [spelling.cast(sums, FLOAT), scale.reshape(shape)], sums, FLOAT)
     spelling.add("QuantizeLinear", [steps, np.float32(1), y.zero], y.value)
     return spelling
@@ -156,8 +155,7 @@ def _spell_dequantized_product(graph: Rewriter, node: Node) -> Spelling | None:
     if spelled is None or weights.value.constant.size > _MOST_DEPTH * channels[1]:
         return None
     spelling, sums, shape = spelled
-    with np.errstate(all="ignore"):
-        scale = (x.scale * weights.scale).reshape(shape)
+    scale = (x.scale * weights.scale).reshape(shape)
     if not (1e-30 < np.abs(scale).min() <= np.abs(scale).max() < 1e15):
         return None
     y = spelling.add("Mul", [spelling.cast(sums, FLOAT), scale], sums, FLOAT)

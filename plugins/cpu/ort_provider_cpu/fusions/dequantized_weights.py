@@ -8,8 +8,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from ort_bridge import ValueType
 from ort_bridge.errors import InvalidGraph
 from ort_bridge.kernels import blame
@@ -28,8 +26,7 @@ def fold_dequantized_weights(graph: Rewriter) -> None:
             continue
         arrays: list[Any] = [value and value.constant for value in node.inputs]
         try:
-            with np.errstate(all="ignore"):
-                weight.constant = dequantize_linear(*arrays, **node.attributes)
+            weight.constant = dequantize_linear(*arrays, **node.attributes)
         except Exception as error:
             raise blame(node, error, InvalidGraph) from error
         weight.type = ValueType.tensor(weight.constant.dtype, weight.constant.shape)
