@@ -59,7 +59,8 @@ def extensions(common_flags: list[str]) -> list[Extension]:
                 ("_GNU_SOURCE", "1"),
                 ("ORTB_PROVIDER_SIZES", ",".join(map(str, sizes))),
             ],
-            extra_compile_args=["-O2", *common_flags],
+            # cffi before 2.1 counts on Python.h for these two, which the limited API leaves out.
+            extra_compile_args=["-O2", "--include=stdlib.h", "--include=string.h", *common_flags],
             py_limited_api=True,
         )
     ]
