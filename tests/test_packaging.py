@@ -1,6 +1,9 @@
 """Each way of installing gives a working runtime, away from the checkout."""
 
 import json
+import re
+import sys
+import tomllib
 import zipfile
 
 import numpy as np
@@ -50,6 +53,15 @@ def test_the_wheel_runs_real_models_and_the_command(tmp_path):
     assert [(p["name"], p["state"]) for p in listed["providers"]] == [("cpu", "available")]
     shown = wheels.run(programs / "ort", "run", models.get("resnet50").path, cwd=tmp_path)
     assert "[1, 1000]" in shown
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 13), reason="the oldest releases have no wheels")
+def test_the_oldest_dependencies_that_are_declared_work(tmp_path):
+    declared = tomllib.loads((wheels.ROOT / "pyproject.toml").read_text())["project"]
+    oldest = [re.sub(r">=([\d.]+).*", r"~=\1.0", item) for item in declared["dependencies"]]
+    programs = wheels.clean_environment(tmp_path / "environment", wheels.core_wheel(), *oldest)
+    assert_runs_real_model(programs, "minilm")
+    assert "conforms" in wheels.run(programs / "ort", "conform", "cpu", "-o", "Add", cwd=tmp_path)
 
 
 def test_the_wheel_holds_its_three_packages_and_serves_every_python_from_3_11():

@@ -86,7 +86,7 @@ def load_node_cases() -> tuple[NodeCase, ...]:
 
 def _generate() -> tuple[bytes, bytes]:
     """A JSON index, and the tensors that its numbers refer to. A model is a tensor of bytes."""
-    from onnx.backend.test.loader import load_model_tests
+    from onnx.backend.test.case.node import collect_testcases
 
     store = onnx.SequenceProto()
 
@@ -102,7 +102,7 @@ def _generate() -> tuple[bytes, bytes]:
 
     state = np.random.get_state()  # the generators reseed NumPy's global stream
     with warnings.catch_warnings(action="ignore"):
-        cases: list[Any] = load_model_tests(kind="node")
+        cases: list[Any] = collect_testcases(None)
     np.random.set_state(state)
     index = []
     for case in sorted(cases, key=lambda case: case.name):
