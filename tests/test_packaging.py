@@ -61,7 +61,9 @@ def test_the_oldest_dependencies_that_are_declared_work(tmp_path):
     oldest = [re.sub(r">=([\d.]+).*", r"~=\1.0", item) for item in declared["dependencies"]]
     programs = wheels.clean_environment(tmp_path / "environment", wheels.core_wheel(), *oldest)
     assert_runs_real_model(programs, "minilm")
-    assert "conforms" in wheels.run(programs / "ort", "conform", "cpu", "-o", "Add", cwd=tmp_path)
+    changed_since = [f"--operator={name}" for name in ("MaxUnpool", "Resize", "STFT")]
+    report = wheels.run(programs / "ort", "conform", "cpu", *changed_since, cwd=tmp_path)
+    assert "conforms" in report
 
 
 def test_the_wheel_holds_its_three_packages_and_serves_every_python_from_3_11():

@@ -16,6 +16,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import onnx
 from onnx import numpy_helper
@@ -48,6 +49,15 @@ DISPUTED: dict[str, str] = {
     },
 }
 """Cases whose expected values no provider is held to, and why."""
+if onnx.__version__.startswith("1.23."):
+    DISPUTED |= dict.fromkeys(
+        (
+            "test_maxunpool_export_with_output_shape",
+            "test_resize_downsample_scales_cubic_align_corners",
+            "test_resize_downsample_scales_linear_align_corners",
+        ),
+        "onnx 1.24 expects other values",
+    )
 
 
 @dataclass(frozen=True)
@@ -71,9 +81,9 @@ class NodeCase:
 @cache
 def load_node_cases() -> tuple[NodeCase, ...]:
     """Every case of the installed onnx, by name."""
-    # NumPy works out the expected values, so its version is part of the key.
-    name = f"{_FORMAT}-onnx-{onnx.__version__}-numpy-{np.__version__}.zip"
-    path = cache_root() / "node-cases" / name
+    # These work out the expected values, so their versions are the key.
+    makers = "-".join(f"{maker.__name__}-{maker.__version__}" for maker in (onnx, np, ml_dtypes))
+    path = cache_root() / "node-cases" / f"{_FORMAT}-{makers}.zip"
     try:
         with zipfile.ZipFile(path) as archive:
             index, tensors = archive.read("index.json"), archive.read("tensors.pb")

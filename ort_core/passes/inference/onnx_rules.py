@@ -66,6 +66,9 @@ class OnnxRules:
     ) -> list[ValueType] | None:
         proto = NodeProto(op_type=node.op_type, domain=node.domain)
         self._exporter.write_attributes(proto, node)
+        if node.op_type == "STFT" and "onesided" not in node.attributes:
+            # The rule of onnx 1.23 assumes the opposite of the schema's default.
+            proto.attribute.append(schema.attributes["onesided"].default_value)
         input_types: dict[str, TypeProto] = {}
         input_data: dict[str, TensorProto] = {}
         for index, (known, array) in enumerate(zip(types, data, strict=True)):

@@ -22,6 +22,7 @@ from tests.support.compilers import (
     run_scaled_relu,
     scaled_relu,
 )
+from tests.support.text_models import parse
 
 pytestmark = pytest.mark.full
 double_only = pytest.mark.skipif(not double.is_active(), reason="needs the double")
@@ -97,6 +98,18 @@ def test_nodes_are_declined_with_the_parsers_reason_and_their_neighbours_kept():
     assert where["Add"][0] == CPU and "UInt8" in where["Add"][1]
     y, v = session.run(None, {"x": np.float32([[2, -1], [0, 3]]), "u": np.uint8([1, 2])})
     assert (y, v.tolist()) == (-6, [2, 4])
+
+
+def test_a_cache_that_a_node_makes_is_updated_by_another_provider():
+    model = parse(
+        """g (float[1, 1, 3, 1] x, float[1, 1, 1, 1] new) => (float[1, 1, 3, 1] y)
+            { cache = Neg(x) y = TensorScatter(cache, new) }""",
+        opset=24,
+    )
+    session = open_session(model, "tensorrt", fallback=True)
+    assert placement(session)["TensorScatter"][0] == CPU
+    feeds = {"x": np.ones((1, 1, 3, 1), np.float32), "new": np.float32([[[[5]]]])}
+    assert session.run(None, feeds)[0].ravel().tolist() == [5, -1, -1]
 
 
 def test_small_groups_and_excluded_operators_are_left_to_others():
