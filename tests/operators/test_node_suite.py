@@ -62,7 +62,7 @@ def test_the_suite_is_whole():
 @pytest.fixture
 def load_few(monkeypatch, tmp_path):
     """Loads a suite of one case, cached in a folder of its own, and counts its generations."""
-    from onnx.backend.test import loader
+    from onnx.backend.test.case import node
     from onnx.backend.test.case.test_case import TestCase
     from onnx.parser import parse_model
 
@@ -75,7 +75,7 @@ def load_few(monkeypatch, tmp_path):
         assert (loaded.name, loaded.feeds, loaded.expected) == ("test_neg", {"x": 3}, [-3])
 
     load.generated = []
-    monkeypatch.setattr(loader, "load_model_tests", lambda kind: load.generated.append(1) or [case])
+    monkeypatch.setattr(node, "collect_testcases", lambda _: load.generated.append(1) or [case])
     monkeypatch.setattr(node_cases, "cache_root", lambda: tmp_path)
     return load
 
