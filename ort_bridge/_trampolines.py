@@ -24,7 +24,7 @@ _held: dict[int, Any] = {}
 
 @atexit.register
 def _outlive_the_interpreter() -> None:
-    """A daemon thread may be in native code that reads them, while Python clears its modules."""
+    """Leak `_held` if a daemon thread may be reading it natively while Python clears modules."""
     if len(sys._current_frames()) > 1:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(_held))
 

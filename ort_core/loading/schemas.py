@@ -40,8 +40,8 @@ class Signature:
 
     def __init__(self, schema: OpSchema) -> None:
         self.schema = schema
-        self._inputs = [_parameter(schema, item) for item in schema.inputs]
-        self._outputs = [_parameter(schema, item) for item in schema.outputs]
+        self._inputs = [_parameter(item) for item in schema.inputs]
+        self._outputs = [_parameter(item) for item in schema.outputs]
         self._input_counts = range(schema.min_input, schema.max_input + 1)
         self._output_counts = range(schema.min_output, schema.max_output + 1)
         self._kinds = {name: attribute_kind(item) for name, item in schema.attributes.items()}
@@ -116,20 +116,14 @@ def signature(op_type: str, domain: str, opset: int) -> Signature | None:
     return Signature(schema) if schema else None
 
 
-def _parameter(schema: OpSchema, formal: OpSchema.FormalParameter) -> _Parameter:
+def _parameter(formal: OpSchema.FormalParameter) -> _Parameter:
     return _Parameter(
         formal.name,
         formal.option == _Option.Optional,
         formal.option == _Option.Variadic,
         formal.type_str if formal.is_homogeneous else None,
-        frozenset(map(_spelling, allowed_types(schema, formal))),
+        frozenset(map(_spelling, formal.types)),
     )
-
-
-def allowed_types(schema: OpSchema, formal: OpSchema.FormalParameter) -> list[str]:
-    """What `formal.types` gives, in those releases of onnx where it does not raise."""
-    constraints = {item.type_param_str: item.allowed_type_strs for item in schema.type_constraints}
-    return list(constraints.get(formal.type_str, [formal.type_str]))
 
 
 def _at(parameters: Sequence[_Parameter], index: int) -> _Parameter:

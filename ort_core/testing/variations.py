@@ -15,7 +15,6 @@ from onnx import numpy_helper
 from ort_bridge import dtypes
 from ort_bridge.dtypes import Array, DType
 from ort_bridge.onnx_export import find_schema
-from ort_core.loading.schemas import allowed_types
 from ort_core.testing.cases import Case, Demand, Sample, describe, make_constant
 
 Feeds: TypeAlias = dict[str, Array]
@@ -206,7 +205,7 @@ class Variations:
         ]
         for dtype in (*_TYPES, dtypes.BFLOAT16):
             if dtype != original and f"tensor({dtypes.ONNX_NAMES[dtype]})" in (
-                allowed_types(self._schema, self._schema.inputs[0])
+                self._schema.inputs[0].types
             ):
                 yield dtype, self._feeds | {n: _convert(self._feeds[n], dtype) for n in alike}
 

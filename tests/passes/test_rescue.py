@@ -6,10 +6,9 @@ import onnxruntime
 import pytest
 from onnx.reference import ReferenceEvaluator
 
-import ort_core
 from ort_bridge.onnx_export import to_model_proto
 from ort_core.passes import rescue
-from tests.support.text_models import operators, optimised, parse
+from tests.support.text_models import operators, optimised, parse, run
 
 
 def rescued(text, unclaimed, opset=21, **constants):
@@ -31,17 +30,14 @@ def test_a_run_of_half_precision_nodes_has_one_cast_at_each_end(half):
 
 
 def test_half_precision_runs_at_an_opset_whose_cast_takes_a_string():
-    header = '<ir_version: 3, opset_import: ["": 3]>'
-    model = onnx.parser.parse_model(header + "g (float16[1] x) => (y) { y = Softplus(x) }")
-    session = ort_core.InferenceSession(model, providers=["cpu"])
-    assert session.run(None, {"x": np.float16([0])})[0] == np.float16(np.log(2))
+    model = parse("g (float16[1] x) => (y) { y = Softplus(x) }", opset=3, ir_version=3)
+    assert run(model, {"x": np.float16([0])})[0] == np.float16(np.log(2))
 
 
 @pytest.mark.filterwarnings("error")
 def test_an_attribute_too_large_for_its_type_gives_no_warning():
     model = parse("g (float16[1] x) => (y) { y = Pad<pads = [0, 1], value = 1e30>(x) }", opset=9)
-    session = ort_core.InferenceSession(model, providers=["cpu"])
-    assert session.run(None, {"x": np.float16([3])})[0].tolist() == [3, np.inf]
+    assert run(model, {"x": np.float16([3])})[0].tolist() == [3, np.inf]
 
 
 def test_the_models_own_casts_stay():
