@@ -48,19 +48,20 @@ def extensions(common_flags: list[str]) -> list[Extension]:
     bindings.parent.mkdir(parents=True, exist_ok=True)
     ffi.emit_c_code(str(bindings))
     sizes = reader["struct_sizes"](headers[0].read_text(), "OrtbProvider")
-    return [
-        Extension(
-            "ort_bridge._native",
-            sources=[str(bindings), *sorted(map(str, NATIVE.glob("*.c")))],
-            depends=[*map(str, headers), str(NATIVE / "internal.h")],
-            include_dirs=["ort_bridge/include", str(NATIVE), np.get_include()],
-            define_macros=[
-                ("Py_LIMITED_API", "0x030B0000"),
-                ("_GNU_SOURCE", "1"),
-                ("ORTB_PROVIDER_SIZES", ",".join(map(str, sizes))),
-            ],
-            # cffi before 2.1 counts on Python.h for these two, which the limited API leaves out.
-            extra_compile_args=["-O2", "--include=stdlib.h", "--include=string.h", *common_flags],
-            py_limited_api=True,
-        )
-    ]
+    library = Extension(
+        "ort_bridge._native",
+        sources=[str(bindings), *sorted(map(str, NATIVE.glob("*.c")))],
+        depends=[*map(str, headers), str(NATIVE / "internal.h")],
+        include_dirs=["ort_bridge/include", str(NATIVE), np.get_include()],
+        define_macros=[
+            ("Py_LIMITED_API", "0x030B0000"),
+            ("_GNU_SOURCE", "1"),
+            ("ORTB_PROVIDER_SIZES", ",".join(map(str, sizes))),
+        ],
+        extra_compile_args=["-O2", *common_flags],
+        py_limited_api=True,
+    )
+    # cffi before 2.1 counts on Python.h for the other two, which the limited API leaves out.
+    first = [f"--include={name}" for name in ("Python.h", "stdlib.h", "string.h")]
+    library.variants = {str(bindings): {"once": first}}  # type: ignore[attr-defined]
+    return [library]
