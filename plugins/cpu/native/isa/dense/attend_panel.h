@@ -112,7 +112,7 @@ static void apply_band(const AttentionJob *job, const Place *places, int64_t fir
     if (places[LANES - 1].query + job->first_seen <= first &&
         places[0].query + job->last_seen >= first + count - 1)
         return;
-    ivec low, high;
+    ivec low = {0}, high = {0};
     for (int i = 0; i < LANES; i++) {
         low[i] = (int32_t)max_i64(0, min_i64(count, places[i].query + job->first_seen - first));
         high[i] = (int32_t)max_i64(-1, min_i64(count, places[i].query + job->last_seen - first));
