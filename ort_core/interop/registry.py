@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ort_bridge import Provider
+from ort_bridge._system.libraries import path_for_onnxruntime
 from ort_core import compat
 from ort_core.errors import InvalidArgument, InvalidType, ProviderUnavailableError
 from ort_core.providers import loading, selection
@@ -90,7 +91,7 @@ def register(provider: str | Provider) -> str:
             name = f"OrtCore{(number := number + 1)}{display_name}"
         _providers[name] = selection.anchored(provider)
         try:
-            onnxruntime.register_execution_provider_library(name, str(library()))
+            onnxruntime.register_execution_provider_library(name, path_for_onnxruntime(library()))
         except BaseException:
             del _providers[name]
             raise

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from ort_bridge._system.libraries import path_for_onnxruntime
 from ort_core.errors import AbiMismatchError, ProviderUnavailableError
 from ort_core.providers.loading import load_library
 from tests.support import headers
@@ -132,3 +133,13 @@ def test_a_dependency_for_another_processor_or_a_damaged_one_is_named(provider, 
     path.write_bytes(b"MZ")
     with pytest.raises(ProviderUnavailableError, match=f"{path.name}, which is damaged"):
         load_library("acme", library)
+
+
+def test_onnxruntime_is_given_a_path_that_the_code_page_can_spell(tmp_path):
+    (library := tmp_path / "\u4e2d\u0915.dll").touch()  # no code page but UTF-8 has both
+    assert path_for_onnxruntime(tmp_path / "a b.dll") == str(tmp_path / "a b.dll")
+    short = path_for_onnxruntime(library)
+    assert short.isascii() and library.samefile(short)
+    library.unlink()  # and so it has no short name
+    with pytest.raises(ProviderUnavailableError, match=r"code page.*path of ASCII letters"):
+        path_for_onnxruntime(library)

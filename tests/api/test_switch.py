@@ -113,7 +113,7 @@ def test_workers_of_multiprocessing_are_switched_too(python, tmp_path):
 def test_exec_leaves_a_program_its_arguments_and_status(python, program):
     main = """
         import subprocess, sys
-        ask = "import onnxruntime; print(onnxruntime.__file__)"
+        ask = "import onnxruntime; print(ascii(onnxruntime.__file__))"
         child = subprocess.check_output([sys.executable, "-c", ask])
         print(__name__, sys.argv[1:], run(), b"ort_core" in child)
         sys.exit(7)

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ort_bridge import Settings
+from ort_bridge._system.libraries import path_for_onnxruntime
 from ort_bridge.dtypes import Array
 from ort_bridge.errors import InvalidArgument, ProviderUnavailableError
 from ort_provider_onnxruntime import library
@@ -30,7 +31,7 @@ def _short(name: str) -> str:
 
 def _register(native: Any, path: str, wanted: str) -> list[str]:
     """For the life of the process: any session may still be using it."""
-    path = os.path.realpath(path)
+    path = path_for_onnxruntime(os.path.realpath(path))
     with _lock:
         if path not in _plugins:
             before = {device.ep_name for device in native.get_ep_devices()}
