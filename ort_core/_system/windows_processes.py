@@ -42,14 +42,23 @@ def _checked(result: int | None) -> int:
 
 
 def _start_in_job(
-    command: Sequence[str], limits: int, creationflags: int = 0, **settings: Any
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    limits: int,
+    creationflags: int = 0,
+    **settings: Any,
 ) -> tuple[subprocess.Popen[bytes], Any]:
-    """It starts suspended, since a virtual environment's python.exe at once starts another."""
+    """It starts suspended, so that all that it starts is in the job too."""
+    if command[0] == sys.executable != (base := sys._base_executable):  # type: ignore[attr-defined]
+        # A virtual environment's python.exe would only start that one, and outlive it a moment.
+        command = [base, *command[1:]]
+        environment = {**environment, "__PYVENV_LAUNCHER__": sys.executable}
     job = subprocess.Handle(_checked(_kernel.CreateJobObjectW(None, None)))  # type: ignore[attr-defined]
     wanted = _Limits(flags=limits | _KILL_ON_CLOSE)
     place = ctypes.byref(wanted), ctypes.sizeof(wanted)
     _checked(_kernel.SetInformationJobObject(HANDLE(job), _EXTENDED_LIMITS, *place))
-    process = subprocess.Popen(command, creationflags=creationflags | _CREATE_SUSPENDED, **settings)
+    creationflags |= _CREATE_SUSPENDED
+    process = subprocess.Popen(command, env=environment, creationflags=creationflags, **settings)
     handle = HANDLE(process._handle)  # type: ignore[attr-defined]
     try:
         _checked(_kernel.AssignProcessToJobObject(HANDLE(job), handle))
@@ -83,9 +92,9 @@ class Family:
                 os.set_handle_inheritable(handle, True)
             self.process, self._job = _start_in_job(
                 [*command, " ".join(map(str, shared))],
+                environment,
                 _NO_CRASH_DIALOG,
                 subprocess.CREATE_NEW_PROCESS_GROUP,  # which is spared Ctrl-C
-                env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -135,5 +144,5 @@ def become_python(arguments: Sequence[str], environment: Mapping[str, str]) -> N
     for number in (signal.SIGINT, signal.SIGBREAK):  # the console sends them to the program too
         signal.signal(number, lambda *_: None)
     command = [sys.executable, *arguments]
-    process, _job = _start_in_job(command, _SILENT_BREAKAWAY, env=environment, close_fds=False)
+    process, _job = _start_in_job(command, environment, _SILENT_BREAKAWAY, close_fds=False)
     sys.exit(ctypes.c_int32(process.wait()).value)  # a crash's status is too large for `exit`
