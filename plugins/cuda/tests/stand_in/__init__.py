@@ -7,13 +7,15 @@ test would then find a GPU. `STAND_IN_` and one of `SM`, `MULTIPROCESSORS`, `GPU
 """
 
 import ctypes
-import fcntl
 import functools
 import hashlib
 import importlib.util
+import itertools
 import os
 import subprocess
 from pathlib import Path
+
+from filelock import FileLock
 
 HERE = Path(__file__).parent
 
@@ -39,8 +41,7 @@ def _cache_folder(name, *patterns):
 def build_folder():
     """Holds libcuda.so.1."""
     folder = _cache_folder("cuda-stand-in", "*.cpp", "*.h")
-    with open(folder / "lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with FileLock(folder / "lock"):
         if not (folder / "libcuda.so.1").exists():
             # Fortified longjmp refuses to jump between stacks, which is how fibers switch.
             flags = "-std=c++17 -O1 -Wall -Wextra -Werror -U_FORTIFY_SOURCE -fcf-protection=none"
@@ -99,17 +100,24 @@ def memory(address, size):
     return (ctypes.c_char * size).from_address(found)
 
 
-_queued = []
+_waiting, _captured, _hooks, _numbers = {}, {}, [], itertools.count(1)
+
+
+@ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+def _call(number):
+    """What ran once is let go, or the conformance kit would find a leak. A graph may run again."""
+    (_captured.get(number) or _waiting.pop(number))()
 
 
 def enqueue(stream, function):
     """Call `function()` in the stream's order, as a library's kernel would run."""
-    _queued.append(ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: function()))
-    status = library().cuLaunchHostFunc(ctypes.c_void_p(stream), _queued[-1], None)
+    number = next(_numbers)
+    (_captured if library().stand_in_open_captures() else _waiting)[number] = function
+    status = library().cuLaunchHostFunc(ctypes.c_void_p(stream), _call, ctypes.c_void_p(number))
     assert status == 0, f"the stream refused the work, with status {status}"
 
 
 def on_capture(function):
     """Call `function()` in the middle of the next capture."""
-    _queued.append(ctypes.CFUNCTYPE(None)(function))
-    library().stand_in_on_capture(_queued[-1])
+    _hooks.append(ctypes.CFUNCTYPE(None)(function))
+    library().stand_in_on_capture(_hooks[-1])

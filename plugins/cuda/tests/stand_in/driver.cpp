@@ -215,6 +215,11 @@ long stand_in_counter(const char *name) {
     return counters[name];
 }
 
+// Those of the calling thread.
+int stand_in_open_captures() {
+    return captures_open;
+}
+
 // The function is called once, when a capture has just begun and other threads may use the driver.
 void stand_in_on_capture(void (*function)()) {
     on_capture = function;
