@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import ml_dtypes
 import numpy as np
 
-from ort_bridge.dtypes import CODES, Array
+from ort_bridge.dtypes import CODES, HALVES, Array
 from ort_core.testing.spaces.draw import Draw, Role, space
 from ort_core.testing.spaces.products import product_shapes
 from ort_core.testing.spaces.values import is_integer, limits
@@ -42,7 +42,9 @@ def linear(d: Draw) -> None:
         scales = [*shape[:axis], math.ceil(shape[axis] / block), *shape[axis + 1 :]]
     quantises = d.operator == "QuantizeLinear"
     d.values("wide ties ties" if quantises else "wide wide extreme")
-    d.data(shape, factors=1 if d.dtype().itemsize < 4 else 2)
+    # ONNX divides in the scale's type, its reference in the wider. These data fit both.
+    narrow = d.dtype(1) if quantises and d.dtype(1) in HALVES else None
+    d.data(shape, lambda x: np.asarray(x, narrow), factors=1 if d.dtype().itemsize < 4 else 2)
     # At a scale of 1 or 2, halves are ties. At the smallest, most values saturate.
     _scale(d, scales, 1 if is_integer(d.dtype(1)) else d.pick("exponent", -3, 0, 0, -6))
     stored = d.dtype(2)
