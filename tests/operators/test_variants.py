@@ -345,6 +345,13 @@ def test_a_bad_node_is_refused_with_the_cause(case, cause):
         ort.InferenceSession(build(case)[0], providers=["cpu"])
 
 
+@pytest.mark.parametrize("opset", [8, 10], ids=["as an attribute", "as an input"])
+def test_a_sum_of_attributes_beyond_int64_is_refused(opset):
+    case = retired("Crop", IMAGE, border=[2, 2**63 - 1, 1, 1], scale=[4, 3], opset=opset)
+    with pytest.raises(InvalidGraph, match=r"node 'tested.*too large"):
+        ort.InferenceSession(with_open_sizes(build(case)[0]), providers=["cpu"])
+
+
 def test_a_form_without_a_standard_spelling_is_unsupported():
     case = variant("CausalConvWithState", normal(2, 3, 5), normal(3, 1, 4), state_window=2)
     with pytest.raises(Unsupported, match="state_window"):

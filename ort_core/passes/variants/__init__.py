@@ -45,6 +45,8 @@ def spell(node: Node, opset: int, producers: Mapping[Value, Node]) -> Graph | No
         results = result if isinstance(result, list) else [result]
         if any(node.outputs[len(results) :]):
             raise ValueError(f"it has {len(node.outputs)} outputs, and gives {len(results)}")
+    except OverflowError:
+        raise InvalidGraph(f"{node}: its attributes lead to a number too large to hold") from None
     except (ValueError, OrtError) as error:
         raise blame(node, error, InvalidGraph) from None
     wanted = [new for new, old in zip(results, node.outputs, strict=False) if old]

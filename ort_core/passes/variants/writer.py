@@ -41,6 +41,10 @@ class Writer:
         Each of `named` that is not None becomes an attribute or an input, as the schema has it.
         """
         named = {key: item for key, item in named.items() if item is not None}
+        for item in named.values():
+            numbers = item if isinstance(item, list) else [item]
+            if any(isinstance(n, int) and not -(2**63) <= n < 2**63 for n in numbers):
+                raise OverflowError
         for opset in _opsets_from(self.opset):
             if outline := find_outline(op_type, "", opset):
                 attributes = {
