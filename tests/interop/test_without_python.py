@@ -125,7 +125,8 @@ def test_on_windows_the_library_starts_the_environment_that_wrote_it(tmp_path):
     variables = os.environ | {"STOCK": str(stock), "PLUGIN": str(library)}
     variables["PATH"] += os.pathsep + sys.base_prefix  # for the C++ run time
     if WINE:  # whose own C run time lacks what NumPy calls
-        shutil.copy(Path(sys.base_prefix, "ucrtbase.dll"), tmp_path)
+        for name in "ucrtbase.dll", "msvcp140.dll":
+            shutil.copy(Path(sys.base_prefix, name), tmp_path)
 
     def said():
         done = subprocess.run(tmp_path / "host.exe", env=variables, capture_output=True)

@@ -10,7 +10,7 @@ from tests.support.wheels import copy_source
 from tests.windows import wine
 
 CORE = ["tests/abi", "tests/bridge", "tests/cpu_plan", "tests/session", "tests/windows"]
-"""The parts that lean most on the system and the compiler."""
+"""What CI runs: the parts that lean most on the system and the compiler."""
 
 
 def checkout():
@@ -40,7 +40,7 @@ def summarize(report):
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
-@click.option("--core", is_flag=True, help="Only the tests that lean most on the system.")
+@click.option("--core", is_flag=True, help="Only the tests that CI runs.")
 @click.argument("arguments", metavar="[PYTEST'S ARGUMENTS]...", nargs=-1)
 def main(core, arguments):
     """Run the quick tests on the wheel for Windows, under Wine."""

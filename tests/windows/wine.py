@@ -1,5 +1,6 @@
 """Python for Windows under Wine, and ort-core built for it. All is kept in the tests' cache."""
 
+import ctypes
 import functools
 import io
 import os
@@ -18,8 +19,10 @@ ROOT = Path(__file__).parents[2]
 # Users' folders have such names.
 FOLDER = ROOT / "build/windows/Zoë's 模型"
 PYTHON_VERSION = "3.11"
-# The first three keep Wine from offering downloads and dialogs. NumPy needs Microsoft's C library.
-OVERRIDES = "mscoree=;mshtml=;winedbg.exe=d;winemenubuilder.exe=d;ucrtbase=n,b"
+# The first four keep Wine from offering downloads and dialogs. NumPy needs Microsoft's C library,
+# and that needs Microsoft's C++ library: Wine's takes a FILE for its own kind, and overruns it.
+OVERRIDES = "mscoree=;mshtml=;winedbg.exe=d;winemenubuilder.exe=d;ucrtbase,msvcp140=n,b"
+ADDR_NO_RANDOMIZE = 0x40000
 PRIVATE = "PYTHON", "VIRTUAL_ENV", "MALLOC_", "XDG_", "TMP", "TEMP"
 """How the names of variables start that describe this system, and would mislead the other."""
 
@@ -96,6 +99,9 @@ def environment():
         "LC_ALL": "C.UTF-8",  # by which Wine reads the names of files
         "ORT_TEST_CACHE": windows_path(cache_folder()),
     }
+    # Now and then Linux would put the heap of a new process where Windows has its shared page,
+    # and CreateProcess would fail with error 1359. Children inherit this.
+    ctypes.CDLL(None).personality(ADDR_NO_RANDOMIZE)
     # Wine's services outlive their first program, and would hold its pipes open.
     silent = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
     subprocess.run(["wine", "cmd", "/c", "exit"], env=variables, check=True, **silent)
