@@ -25,6 +25,12 @@ def test_what_derives_from_the_header_is_current():
     assert hash_chain(items(headers.CURRENT), 1) == HASHES
 
 
+def test_the_released_versions_are_frozen_as_they_were():
+    versions = json.loads((ROOT / derive.LOCK).read_text())["versions"]
+    frozen = {name: entry["hash"][:16] for name, entry in versions.items() if entry["frozen"]}
+    assert frozen == {"1.0": "3b2a2f8d444a27ea", "1.1": "fbb849a5eea3c1d9"}
+
+
 def test_the_host_fills_every_slot():
     fields = ffi.typeof("OrtbProviderHost").fields
     assert all(getattr(host, name) for name, field in fields if field.type.kind == "function")
