@@ -23,6 +23,15 @@ class Product(NamedTuple):
     right: int
     labels: frozenset[str]
 
+    def roles(self, left: Labels, right: Labels) -> tuple[Labels, Labels, Labels, Labels]:
+        """The labels of the batch, the rows, the sum and the columns, as a product of matrices."""
+        return (
+            tuple(label for label in left if label in right and label in self.labels),
+            tuple(label for label in left if label not in right),
+            tuple(label for label in left if label not in self.labels),
+            tuple(label for label in right if label not in left),
+        )
+
 
 class Order(NamedTuple):
     inputs: list[Labels]

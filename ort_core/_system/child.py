@@ -126,6 +126,14 @@ class Child:
     def resume(self) -> None:
         self._family.resume()
 
+    def take_turn(self, name: str, *arguments: object) -> Any:
+        """Asks, and then pauses it, so that its idle threads take no time from the next."""
+        self.resume()
+        try:
+            return self.ask(name, arguments)
+        finally:
+            self.pause()
+
     def disown(self) -> None:
         """After a fork: the child serves the original process, and must die with that."""
         self.usable = False

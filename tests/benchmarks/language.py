@@ -73,17 +73,11 @@ def _prompt(length, turn):
 
 class _Entrant:
     def __init__(self, stack, *arguments):
-        self.child = Child("tests.benchmarks.language_worker", QUIET)
-        stack.callback(self.child.stop, 0)
+        child = Child("tests.benchmarks.language_worker", QUIET)
+        stack.callback(child.stop, 0)
+        self.ask = child.take_turn
         self.version, self.bare = self.ask("load", meters.__file__, *arguments)
         self.ask("answer", _prompt(16, -1), 4)
-
-    def ask(self, method, *arguments):
-        self.child.resume()
-        try:
-            return self.child.ask(method, arguments)
-        finally:
-            self.child.pause()
 
 
 def _turns(entrants, length, rounds):

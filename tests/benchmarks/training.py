@@ -15,14 +15,6 @@ TASKS = {"train": ("a training step", 0.9), "infer": ("frozen inference", 0.75)}
 WARMING, ROUNDS = 2, 7
 
 
-def _ask(child, method, *arguments):
-    child.resume()
-    try:
-        return child.ask(method, arguments)
-    finally:
-        child.pause()
-
-
 def _measure(backends, name, task, threads, cache):
     """PyTorch's version, each first call's seconds, and rounds by (seconds, answer, peak)."""
     environment = {"TORCHINDUCTOR_CACHE_DIR": cache, "HF_HUB_DISABLE_TELEMETRY": "1"}
@@ -31,12 +23,12 @@ def _measure(backends, name, task, threads, cache):
         for backend in backends:
             children.append(child := Child("tests.benchmarks.training_worker", environment))
             stack.callback(child.stop, 0)
-            version, first = _ask(child, "load", meters.__file__, name, task, backend, threads)
+            version, first = child.take_turn("load", meters.__file__, name, task, backend, threads)
             firsts.append(first)
         rounds = [[] for _ in backends]
         for turn in range(WARMING + ROUNDS):
             for index in np.roll(range(len(backends)), turn):
-                rounds[index].append(_ask(children[index], "call"))
+                rounds[index].append(children[index].take_turn("call"))
     return version, firsts, np.array(rounds)[:, WARMING:]
 
 

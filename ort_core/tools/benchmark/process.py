@@ -87,12 +87,9 @@ class Process:
     def ask(self, method: str, *arguments: Any) -> Any:
         """Wake the process, call a method of its `Server`, and stop it again."""
         runtime = self.entrant.runtime
-        self._child.resume()
         try:
-            return self._child.ask(method, arguments)
+            return self._child.take_turn(method, *arguments)
         except errors.OrtError as error:
             if not self._child.usable:
                 raise errors.Fail(f"the process that ran {runtime} {error}") from None
             raise error if runtime == OURS else errors.Fail(f"{runtime} failed: {error}") from None
-        finally:
-            self._child.pause()

@@ -7,8 +7,8 @@ from typing import Any
 
 from ort_bridge.graph import Value
 from ort_core.torch.builder import Builder, Declined, Size
+from ort_core.torch.operators.common import FLOAT
 from ort_core.torch.operators.images import (
-    FLOAT,
     are_constant,
     first,
     fixed,

@@ -5,13 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from ort_bridge.graph import Value
 from ort_core.torch.builder import Builder, Declined, Size
+from ort_core.torch.operators.common import FLOAT
 from ort_core.torch.tensors import inverse
-
-FLOAT = np.dtype(np.float32)
 
 
 def _order(rank: int) -> tuple[int, ...]:

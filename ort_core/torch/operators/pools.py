@@ -11,8 +11,8 @@ import numpy as np
 
 from ort_bridge.graph import Value
 from ort_core.torch.builder import INT64, Builder, Size
+from ort_core.torch.operators.common import FLOAT
 from ort_core.torch.operators.images import (
-    FLOAT,
     first,
     fixed,
     is_last,

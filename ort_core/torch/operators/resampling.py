@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from ort_bridge.graph import Value
 from ort_core.torch.builder import INT64, Builder, Declined, Size
-from ort_core.torch.operators.images import FLOAT, fixed, require_floats
+from ort_core.torch.operators.common import FLOAT
+from ort_core.torch.operators.images import fixed, require_floats
 from ort_core.torch.tensors import inverse
 from ort_core.torch.translation import translation
 

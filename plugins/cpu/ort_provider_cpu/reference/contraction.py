@@ -39,12 +39,9 @@ def contract(equation: str, inputs: Sequence[Array]) -> Array:
             [math.prod(map(order.sizes.__getitem__, g)) for g in groups]
         )
 
-    for number, (left, right, kept) in enumerate(order.products, len(inputs)):
-        (a, of_a), (b, of_b) = operands.pop(left), operands.pop(right)
-        batch = [label for label in of_a if label in of_b and label in kept]
-        summed = [label for label in of_a if label not in kept]
-        rows = [label for label in of_a if label not in of_b]
-        columns = [label for label in of_b if label not in of_a]
+    for number, product in enumerate(order.products, len(inputs)):
+        (a, of_a), (b, of_b) = operands.pop(product.left), operands.pop(product.right)
+        batch, rows, summed, columns = product.roles(of_a, of_b)
         labels = (*batch, *rows, *columns)
         shape = check_size([order.sizes[label] for label in labels], a.dtype)
         a, b = arranged(a, of_a, batch, rows, summed), arranged(b, of_b, batch, summed, columns)

@@ -45,12 +45,9 @@ def einsum(plan: GpuPlan, *inputs: Tensor, equation: str) -> Tensor:
         return chains.reshape(plan, x.permuted(perm), shape)
 
     operands = dict(enumerate(map(simplified, inputs, order.inputs, order.needed)))
-    for number, (left, right, kept) in enumerate(order.products, len(inputs)):
-        (a, of_a), (b, of_b) = operands.pop(left), operands.pop(right)
-        batch = [label for label in of_a if label in of_b and label in kept]
-        summed = [label for label in of_a if label not in kept]
-        rows = [label for label in of_a if label not in of_b]
-        columns = [label for label in of_b if label not in of_a]
+    for number, product in enumerate(order.products, len(inputs)):
+        (a, of_a), (b, of_b) = operands.pop(product.left), operands.pop(product.right)
+        batch, rows, summed, columns = product.roles(of_a, of_b)
         a, b = arranged(a, of_a, batch, rows, summed), arranged(b, of_b, batch, summed, columns)
         y = products.matmul(plan, a, b) if summed else chains.apply(plan, "{0} * {1}", a, b)
         labels = (*batch, *rows, *columns)
