@@ -55,12 +55,15 @@ INLINE void vec_finish_streaming(void) {
 }
 #endif
 
-/* 0, 1, 2... */
+/* 0, 1, 2... Not from an array, or Clang would shuffle by them a lane at a time. */
 INLINE ivec vec_lane_numbers(void) {
-    static const int32_t numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    ivec result;
-    memcpy(&result, numbers, sizeof result);
-    return result;
+#if LANES == 16
+    return (ivec){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+#elif LANES == 8
+    return (ivec){0, 1, 2, 3, 4, 5, 6, 7};
+#else
+    return (ivec){0, 1, 2, 3};
+#endif
 }
 
 INLINE vec vec_select(ivec mask, vec if_set, vec if_clear) {

@@ -5,13 +5,17 @@
 
 /* Lane i of the result is lane `from[i]` of `x`. */
 INLINE vec permute(vec x, ivec from) {
-#ifdef __clang__
+#ifndef __clang__
+    return __builtin_shuffle(x, from);
+#elif HAS_MASKS
+    return __builtin_ia32_permvarsf512(x, from);
+#elif defined(ISA_AVX2)
+    return __builtin_ia32_permvarsf256(x, from);
+#else
     vec result;
     EACH (i, LANES)
         result[i] = x[from[i] & (LANES - 1)];
     return result;
-#else
-    return __builtin_shuffle(x, from);
 #endif
 }
 
