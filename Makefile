@@ -7,6 +7,7 @@ PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 # Without the filter, setuptools explains editable installs each time.
 EDITABLE := PYTHONWARNINGS=ignore $(PIP) install --no-build-isolation
 PLUGINS := $(dir $(wildcard plugins/*/pyproject.toml))
+BY_SYSTEM := $(wildcard ort_*/_system plugins/*/ort_*/_system.py)
 C_FILES = $(shell git ls-files '*.c' '*.h' '*.cu' '*.cuh' '*.cpp' '*.hpp' | grep -v 'ortb\.h$$')
 # Poisoned heaps turn a pointer that outlives its owner into a failure.
 PYTEST := PYTHONMALLOC=debug MALLOC_PERTURB_=165 $(BIN)/python -m pytest -q -n auto
@@ -34,6 +35,8 @@ lint: build $(VENV)/lint.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32 $(BY_SYSTEM)
+	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin $(BY_SYSTEM)
 	PYTHONPATH=$(subst $() ,:,$(PLUGINS)) $(BIN)/lint-imports
 	@$(BIN)/clang-format --dry-run --Werror $(C_FILES)
 	$(BIN)/python -m ort_bridge.abi --check
