@@ -225,15 +225,8 @@ INLINE bytes round_to_bytes(const vec *x, int count, shorts zero) {
 #endif
 }
 
-/* Lane i of the result is lane `from[i]`, which need not be constant on x86. */
 INLINE ivec pick_words(ivec x, ivec from) {
-#ifdef __AVX512BW__
-    return (ivec)_mm512_permutexvar_epi32((Register)from, (Register)x);
-#elif defined(ISA_AVX2)
-    return (ivec)_mm256_permutevar8x32_epi32((Register)x, (Register)from);
-#else
-    return (ivec)vec_shuffle((vec)x, (vec)x, from);
-#endif
+    return (ivec)vec_permute((vec)x, from);
 }
 
 /* Puts in order the bytes that came from vectors which were consecutive, and not woven, starting

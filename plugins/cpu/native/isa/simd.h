@@ -206,15 +206,35 @@ INLINE vec vec_sqrt(vec x) {
     return x;
 }
 
+/* Lane i of the result is lane `from[i]` of `x`. `from` need not be constant. */
+INLINE vec vec_permute(vec x, ivec from) {
+#ifndef __clang__
+    return __builtin_shuffle(x, from);
+#elif HAS_MASKS
+    return __builtin_ia32_permvarsf512(x, from);
+#elif defined(ISA_AVX2)
+    return __builtin_ia32_permvarsf256(x, from);
+#else
+    vec result;
+    EACH (i, LANES)
+        result[i] = x[from[i] & (LANES - 1)];
+    return result;
+#endif
+}
+
 /* Lane i of the result is lane `from[i]` of `low` and `high` together. `from` is constant. */
 INLINE vec vec_shuffle(vec low, vec high, ivec from) {
-#ifdef __clang__
+#ifndef __clang__
+    return __builtin_shuffle(low, high, from);
+#elif HAS_MASKS
+    return __builtin_ia32_vpermi2varps512(low, from, high);
+#elif defined(ISA_AVX2)
+    return vec_select(from < LANES, vec_permute(low, from), vec_permute(high, from));
+#else
     vec result;
     EACH (i, LANES)
         result[i] = from[i] < LANES ? low[from[i] % LANES] : high[from[i] % LANES];
     return result;
-#else
-    return __builtin_shuffle(low, high, from);
 #endif
 }
 

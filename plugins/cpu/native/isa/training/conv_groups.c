@@ -3,22 +3,6 @@
 #include "isa/training/conv.h"
 #include "steps/copy.h"
 
-/* Lane i of the result is lane `from[i]` of `x`. */
-INLINE vec permute(vec x, ivec from) {
-#ifndef __clang__
-    return __builtin_shuffle(x, from);
-#elif HAS_MASKS
-    return __builtin_ia32_permvarsf512(x, from);
-#elif defined(ISA_AVX2)
-    return __builtin_ia32_permvarsf256(x, from);
-#else
-    vec result;
-    EACH (i, LANES)
-        result[i] = x[from[i] & (LANES - 1)];
-    return result;
-#endif
-}
-
 /* A bundle is as many groups as fit a vector. Each makes `width` numbers from `depth` others. */
 typedef struct Bundles {
     int64_t groups, width, depth, size, count;
@@ -68,7 +52,7 @@ INLINE void add_products(int count, const Job *job, const vec *weights, const in
         }
         for (int32_t k = 0; k < bundles.depth; k++, weights++)
             EACH (i, count)
-                sums[i] += permute(inputs[i], bundles.firsts + k) * *weights;
+                sums[i] += vec_permute(inputs[i], bundles.firsts + k) * *weights;
         EACH (i, count)
             vec_store_upto(targets[i] + group * bundles.width, sums[i], groups * bundles.width);
     }
@@ -143,7 +127,7 @@ INLINE void sum_pairs(int count, bool is_alone, const Job *job, int64_t bundle, 
             vec_load_upto(dy + own[pair] * bundles.groups * bundles.width, groups * bundles.width);
         EACH (i, count)
             totals[i] += factor * (is_alone ? vec_splat(pixel[k + i])
-                                            : permute(inputs, bundles.firsts + (k + i)));
+                                            : vec_permute(inputs, bundles.firsts + (k + i)));
     }
     EACH (i, count)
         sums[k + i] += totals[i];
