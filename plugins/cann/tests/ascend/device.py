@@ -48,7 +48,10 @@ class Model:
         self._outputs = {info.name: _tensor(info) for info in model.graph.output}
         if any(shape is None for _, shape in self._outputs.values()):
             # Shapes must not depend on the data, so any will do. `run` notices if they did.
-            results = self._run({name: np.zeros(s, t) for name, (t, s) in self._inputs.items()})
+            try:
+                results = self._run({n: np.zeros(s, t) for n, (t, s) in self._inputs.items()})
+            except Exception:  # zero is a bad divisor, as one may be a bad index
+                results = self._run({n: np.ones(s, t) for n, (t, s) in self._inputs.items()})
             self._outputs = {name: (y.dtype, y.shape) for name, y in results.items()}
         assert not any(0 in shape for _, shape in self._outputs.values()), "an output is empty"
         # Nothing promises the order of the ONNX file.
