@@ -70,6 +70,15 @@ def is_seed(case: Case) -> bool:
     )
 
 
+def _may_sum_before_multiplying(node: onnx.NodeProto) -> bool:
+    """An Einsum may give inf * (a + b) or inf * a + inf * b, of which only one may be NaN."""
+    if node.op_type != "Einsum" or len(node.input) < 2:
+        return False
+    terms, arrow, output = node.attribute[0].s.decode().partition("->")
+    first, second, *others = map(set, terms.split(","))
+    return bool(others or (arrow and (first ^ second) - {*output, " "}))
+
+
 class Variations:
     def __init__(self, seed: Case) -> None:
         self._seed = seed
@@ -108,6 +117,7 @@ class Variations:
                 yield case
         if self._feeds[self._first].dtype in dtypes.FLOATS | dtypes.HALVES:
             open_values = self._seed.operator.startswith(_OPEN_FOR_NONFINITE)
+            open_values |= _may_sum_before_multiplying(self._node)
             yield self._case("nan_and_infinity", [(self._nonfinite(), _demand(open_values))])
         if other_types:
             for dtype, feeds in self._retyped():

@@ -3,13 +3,16 @@
 import json
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
 from ort_core import testing
 from ort_core.errors import InvalidArgument
 from ort_core.testing import Status, checks
+from ort_core.testing.cases import Case, Demand, Sample
 from ort_core.testing.kit import Kit
 from ort_core.testing.search import Search
+from ort_core.testing.variations import Variations
 
 MUTANT = "tests.sdk.mutants.provider:provider"
 ROUNDING, UNREACHABLE = "tests.sdk.inexact:rounding", "tests.sdk.inexact:unreachable"
@@ -23,6 +26,18 @@ def drawn(operator, seed, effort=0.2):
 def test_the_seed_decides_the_cases_and_the_effort_their_number():
     assert drawn("Gemm", 0) == drawn("Gemm", 0) != drawn("Gemm", 1)
     assert len(drawn("Gemm", 0, effort=1)) > 3 * len(drawn("Gemm", 0))
+
+
+@pytest.mark.parametrize(
+    ("equation", "is_open"),
+    [("ij,jk,kl->il", True), ("ij,jk->k", True), ("ij, jk->ik", False), ("ij,jk", False)],
+)
+def test_infinities_are_compared_unless_an_einsum_may_be_factored(equation, is_open):
+    inputs = [np.ones((2, 2), np.float32)] * (equation.count(",") + 1)
+    model, feeds = testing.node_model("Einsum", inputs, equation=equation)
+    seed = Case("seed", "Einsum", model.SerializeToString(), [Sample(feeds)])
+    (case,) = (c for c in Variations(seed).static(False) if c.name.endswith("nan_and_infinity"))
+    assert case.samples[0].demand is (Demand.SHAPES if is_open else Demand.VALUES)
 
 
 @pytest.mark.parametrize("setting", [{"effort": 0}, {"effort": float("nan")}, {"precision": "fp8"}])
