@@ -19,7 +19,7 @@ _SMALLEST_ALLOCATION = 16
 
 class _Meter(NamedTuple):
     what: str
-    count: Callable[[], int]
+    measure: Callable[[], int]
     least: int = 1
     """That one call could leak."""
 
@@ -49,7 +49,7 @@ def _growth(
     def read() -> None:
         gc.collect()
         for index, meter in enumerate(meters):
-            growth[index] = meter.count() - growth[index]
+            growth[index] = meter.measure() - growth[index]
 
     read()
     for _ in range(times):
