@@ -52,6 +52,7 @@ _PRODUCTS = (
 )
 _TYPES = [np.dtype(name) for name in ("float32", "float64", "float16", "int32", "int64", "uint8")]
 _SPECIAL = (np.nan, np.inf, -np.inf, 0.0, -0.0)
+_SPECIAL_IN_ANY_ORDER = (np.nan, 0.0, -0.0)
 
 
 def is_seed(case: Case) -> bool:
@@ -117,7 +118,6 @@ class Variations:
                 yield case
         if self._feeds[self._first].dtype in dtypes.FLOATS | dtypes.HALVES:
             open_values = self._seed.operator.startswith(_OPEN_FOR_NONFINITE)
-            open_values |= _may_sum_before_multiplying(self._node)
             yield self._case("nan_and_infinity", [(self._nonfinite(), _demand(open_values))])
         if other_types:
             for dtype, feeds in self._retyped():
@@ -219,11 +219,12 @@ class Variations:
 
     def _nonfinite(self) -> Feeds:
         feeds = dict(self._feeds)
+        special = _SPECIAL_IN_ANY_ORDER if _may_sum_before_multiplying(self._node) else _SPECIAL
         for name in self._data if self._broadcasts else [self._first]:
             if feeds[name].dtype == feeds[self._first].dtype:
                 feeds[name] = array = feeds[name].copy()
-                places = self._random.permutation(array.size)[: len(_SPECIAL)]
-                array.flat[places] = _SPECIAL[: len(places)]
+                places = self._random.permutation(array.size)[: len(special)]
+                array.flat[places] = special[: len(places)]
         return feeds
 
     def _retyped(self) -> Iterator[tuple[DType, Feeds]]:

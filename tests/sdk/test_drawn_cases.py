@@ -29,15 +29,17 @@ def test_the_seed_decides_the_cases_and_the_effort_their_number():
 
 
 @pytest.mark.parametrize(
-    ("equation", "is_open"),
+    ("equation", "factors"),
     [("ij,jk,kl->il", True), ("ij,jk->k", True), ("ij, jk->ik", False), ("ij,jk", False)],
 )
-def test_infinities_are_compared_unless_an_einsum_may_be_factored(equation, is_open):
+def test_an_einsum_gets_infinities_unless_it_may_be_factored(equation, factors):
     inputs = [np.ones((2, 2), np.float32)] * (equation.count(",") + 1)
     model, feeds = testing.node_model("Einsum", inputs, equation=equation)
     seed = Case("seed", "Einsum", model.SerializeToString(), [Sample(feeds)])
     (case,) = (c for c in Variations(seed).static(False) if c.name.endswith("nan_and_infinity"))
-    assert case.samples[0].demand is (Demand.SHAPES if is_open else Demand.VALUES)
+    first, *_ = case.samples[0].feeds.values()
+    assert case.samples[0].demand is Demand.VALUES and np.isnan(first).any()
+    assert np.isinf(first).any() != factors
 
 
 @pytest.mark.parametrize("setting", [{"effort": 0}, {"effort": float("nan")}, {"precision": "fp8"}])
