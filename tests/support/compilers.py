@@ -23,6 +23,7 @@ X = np.arange(-3, 3, dtype=np.float32).reshape(2, 3)
 _NOT_AS_SPECIFIED = {"LRN", "LogSoftmax", "MaxUnpool", "ReduceMax", "ReduceMin", "Resize", "STFT"}
 _NOT_AS_SPECIFIED |= {"Tanh"}  # off by five last places near 1, which 1 + tanh lays bare
 _NOT_AS_SPECIFIED |= {"ConvInteger"}  # refuses a zero point for each filter
+_NOT_AS_SPECIFIED |= {"MeanVarianceNormalization"}  # adds no epsilon, so equal elements give NaN
 
 
 def run_onnx(model):

@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 import onnx
 
-from ort_bridge import Graph, Node, dtypes
+from ort_bridge import Graph, Node, Value, ValueType, dtypes
 from ort_bridge.dtypes import Array, DType
 from ort_bridge.onnx_export import Exporter, write_tensor
 from ort_provider_tensorrt.library import Library, without_source
@@ -81,6 +81,23 @@ class Network:
 
     def inputs(self) -> list[Any]:
         return [self.definition.get_input(index) for index in range(self.definition.num_inputs)]
+
+
+def unsqueeze_quantized_scalars(graph: Graph) -> None:
+    """The parser reshapes a scalar to dequantise it, which the builder forbids for a constant."""
+    nodes: list[Node] = []
+    for node in graph.nodes:
+        nodes.append(node)
+        for body in node.bodies():
+            unsqueeze_quantized_scalars(body)
+        held = node.constant(0) if node.qualified_type == "DequantizeLinear" else None
+        if held is not None and held.ndim == 0:
+            (result,) = node.writes()
+            row = Value(f"{result.name}/row", ValueType.tensor(result.dtype, (1,)))
+            node.inputs = [Value.of(f"{result.name}/quantized", held.reshape(1)), *node.inputs[1:]]
+            node.outputs = [row]
+            nodes.append(Node("Squeeze", [row], [result], opset=node.opset))
+    graph.nodes = nodes
 
 
 def _node_names(proto: onnx.NodeProto) -> list[str]:

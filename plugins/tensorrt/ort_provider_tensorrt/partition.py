@@ -23,6 +23,7 @@ from ort_provider_cuda.device import CudaDevice
 from ort_provider_tensorrt import half_precision, profiles
 from ort_provider_tensorrt.building import BuildError, EngineBuilder
 from ort_provider_tensorrt.engine import Engine
+from ort_provider_tensorrt.network import unsqueeze_quantized_scalars
 from ort_provider_tensorrt.profiles import GivenProfiles, Profile, Sizes
 
 _MOST_ENGINES = 4
@@ -143,6 +144,7 @@ class Partition(CompiledExecutable[Profile, Engine]):
         if self._narrows_late:
             self._narrows_late = False
             half_precision.narrow(self.graph)
+        unsqueeze_quantized_scalars(self.graph)
         return self._builder.build(call, self.graph, variant)
 
     def load(self, call: Call, variant: Profile, artifact: Artifact) -> Engine:

@@ -128,6 +128,17 @@ def test_nodes_are_declined_with_the_parsers_reason_and_their_neighbours_kept():
     assert (y, v.tolist()) == (-6, [2, 4])
 
 
+@pytest.mark.parametrize("half", [False, True])
+def test_a_quantised_scalar_constant_is_built_into_the_engine(half):
+    model = """g (float[n] x) => (float[n] y, float w) <int8 q = {7}, float s = {0.5}, int8 z = {0}>
+        { w = DequantizeLinear(q, s, z) v = DequantizeLinear(q, s) a = Add(x, w) y = Mul(a, v) }"""
+    session = open_session(model, ("tensorrt", {"trt_fp16_enable": half}))
+    assert placement(session)["DequantizeLinear"][0] == TENSORRT
+    for size in 1, 5:  # two builds
+        y, w = session.run(None, {"x": np.full(size, 0.5, np.float32)})
+        assert (y.tolist(), w.tolist()) == ([14] * size, 3.5)
+
+
 def test_a_cache_that_a_node_makes_is_updated_by_another_provider():
     model = parse(
         """g (float[1, 1, 3, 1] x, float[1, 1, 1, 1] new) => (float[1, 1, 3, 1] y)
